@@ -1,0 +1,87 @@
+"""What a session's log holds. These types are its stored format."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from agentm.core.abi.messages import Message, ThinkingLevel, ToolSpec, UserMessage, Value
+
+
+class Header(Struct, frozen=True, omit_defaults=True):
+    """What is fixed when a session begins."""
+
+    id: str
+    cwd: str
+    time: float
+    scenario: str | None = None
+    parent: str | None = None
+
+
+class Queued(Value, frozen=True, tag="queued"):
+    """Input that waits for the next turn's start."""
+
+    message: UserMessage
+
+
+class ModelChoice(Value, frozen=True, tag="model"):
+    model: str
+    thinking: ThinkingLevel | None = None
+
+
+class Setup(Value, frozen=True, tag="setup"):
+    """All of a request but its messages, as really sent. Logged when it changes."""
+
+    model: str
+    system: str
+    tools: tuple[ToolSpec, ...]
+    thinking: ThinkingLevel | None = None
+
+
+class CallStarted(Value, frozen=True, tag="call_started"):
+    """A call passed the gates. `approved` has the reason of each `Ask` that got a yes."""
+
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    approved: tuple[str, ...] = ()
+
+
+class Continue(Value, frozen=True, tag="continue"):
+    """Take another turn, first telling the model `text` if there is any."""
+
+    text: str = ""
+
+
+class Stop(Value, frozen=True, tag="stop"):
+    """End the run. `output`, a JSON value, stands in for the model's last words as the answer."""
+
+    reason: str = "done"
+    detail: str = ""
+    failed: bool = False
+    output: Any = None
+
+
+class Compacted(Value, frozen=True, tag="compacted"):
+    """From here on the model sees `head` in place of its first `replaces` messages."""
+
+    head: tuple[Message, ...]
+    replaces: int
+
+
+class Note(Value, frozen=True, tag="note"):
+    """An atom's own state: JSON under a topic of its choosing. The model never sees it."""
+
+    topic: str
+    data: Any = None
+
+
+Record = Message | Queued | ModelChoice | Setup | CallStarted | Continue | Stop | Compacted | Note
+
+
+class Entry(Struct, frozen=True):
+    """A record's place in the tree. Ids count from 1, and 0 is the root."""
+
+    id: int
+    parent: int
+    time: float
+    record: Record

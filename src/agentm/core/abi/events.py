@@ -1,0 +1,228 @@
+"""Every signal on the bus. An event's base class picks the rule for its handlers."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from msgspec import Struct, structs
+
+from agentm.core.abi.entries import Continue as Continue
+from agentm.core.abi.entries import Entry
+from agentm.core.abi.entries import Stop as Stop
+from agentm.core.abi.errors import ProviderError
+from agentm.core.abi.messages import (
+    AssistantMessage,
+    Delta,
+    Message,
+    Request,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from agentm.core.abi.tool import Effect, Tool
+
+
+class Deny(Struct, frozen=True):
+    """A refusal, which nothing can undo. The model is told the reason."""
+
+    reason: str
+
+
+class Ask(Struct, frozen=True):
+    """An objection that the approver may overrule."""
+
+    reason: str
+    detail: str = ""  # what to show beside the call, such as a diff
+    rule: str = ""  # what an answer of "always" would allow
+    needs_person: bool = False  # --yes does not answer it
+
+
+class Answer(Struct, frozen=True):
+    """Answers input without the model, as a slash command does."""
+
+    text: str
+
+
+class RunResult(Struct, frozen=True):
+    """How a run ended. `usage` includes child sessions; `messages` are those that it added."""
+
+    text: str
+    reason: str
+    detail: str = ""
+    failed: bool = False
+    usage: Usage = Usage()
+    messages: tuple[Message, ...] = ()
+    output: Any = None
+
+
+def _tag(class_name: str) -> str:
+    words = re.findall("[A-Z][^A-Z]*", class_name.rpartition(".")[2].removesuffix("Event"))
+    return "_".join(words).lower()
+
+
+class Event(Struct, frozen=True, tag_field="type", tag=_tag):
+    session: str  # the id of the session where it happens
+
+
+class Notice(Event, frozen=True):
+    """Handlers return nothing. One that raises is reported, and the run goes on."""
+
+
+class Rewrite(Event, frozen=True):
+    """Handlers return a replacement or None, in a chain. One that raises fails the operation."""
+
+    replaces: ClassVar[dict[type, str]]  # the field that each type of replacement goes into
+
+    def rewritten(self, replacement: object) -> Self:
+        if type(replacement) not in self.replaces:
+            wanted = ", ".join(kind.__name__ for kind in self.replaces)
+            raise TypeError(f"it returned {type(replacement).__name__}, not {wanted} or None")
+        return structs.replace(self, **{self.replaces[type(replacement)]: replacement})
+
+
+class Gate(Event, frozen=True):
+    """Handlers return an objection or None, and the strictest wins. One that raises refuses."""
+
+
+class InstallEvent(Notice, frozen=True):
+    """An atom was installed. Sent once the whole stack is in place."""
+
+    atom: str
+    version: str
+
+
+class RunStartEvent(Notice, frozen=True):
+    """The loop begins to work on new or unfinished input."""
+
+
+class TurnStartEvent(Notice, frozen=True):
+    """A request passed the gates and is about to be sent."""
+
+    model: str
+
+
+class DeltaEvent(Notice, frozen=True):
+    """A piece of the reply arrived."""
+
+    delta: Delta
+
+
+class RetryEvent(Notice, frozen=True):
+    """A request failed and will be sent again. Its deltas so far are void."""
+
+    error: str
+    attempt: int
+    delay: float
+
+
+class EntryEvent(Notice, frozen=True):
+    """The log grew: by a message, the start of a call, a result, a decision or a note."""
+
+    entry: Entry
+
+
+class ToolOutputEvent(Notice, frozen=True):
+    """A running tool has output to show."""
+
+    call_id: str
+    text: str
+
+
+class MutationEvent(Notice, frozen=True):
+    """A tool changed a file. `before` is None if it created the file."""
+
+    path: str
+    before: bytes | None
+    after: bytes
+
+
+class TurnEndEvent(Notice, frozen=True):
+    """A reply is in, with a result for each of its calls. Turns count from 1 in a session."""
+
+    turn: int
+    reply: AssistantMessage
+    results: tuple[ToolResult, ...]
+
+
+class RunEndEvent(Notice, frozen=True):
+    """The loop has stopped, for whatever reason."""
+
+    result: RunResult
+
+
+class WarningEvent(Notice, frozen=True):
+    """Something that the user should hear of, though the run goes on."""
+
+    text: str
+
+
+class InputEvent(Rewrite, frozen=True):
+    """Input has arrived and is not yet logged. Return a `UserMessage`, or an `Answer`."""
+
+    replaces: ClassVar = {UserMessage: "message", Answer: "answer"}
+    message: UserMessage
+    answer: Answer | None = None
+
+
+class RequestEvent(Rewrite, frozen=True):
+    """A turn's request is being built. Return a `Request`; it can drop tools but add none."""
+
+    replaces: ClassVar = {Request: "request"}
+    request: Request
+
+
+class RequestFailedEvent(Rewrite, frozen=True):
+    """The model gave no reply. Mend the cause and return `Continue()` to try the turn again."""
+
+    replaces: ClassVar = {Continue: "action", Stop: "action"}
+    request: Request
+    error: ProviderError
+    action: Continue | Stop
+
+
+class ToolResultEvent(Rewrite, frozen=True):
+    """A call has a result that is not yet logged. Return a `ToolResult`."""
+
+    replaces: ClassVar = {ToolResult: "result"}
+    call: ToolCall
+    result: ToolResult
+
+
+class DecideTurnActionEvent(Rewrite, frozen=True):
+    """A turn is over, with or without calls. Return `Continue(text)` or `Stop(reason)`."""
+
+    replaces: ClassVar = {Continue: "action", Stop: "action"}
+    turn: int
+    reply: AssistantMessage
+    results: tuple[ToolResult, ...]
+    action: Continue | Stop
+
+
+class ToolOfferEvent(Gate, frozen=True):
+    """May this tool be on offer? Put before each request and again at each call."""
+
+    tool: Tool
+
+
+class SendEvent(Gate, frozen=True):
+    """May this request be sent? A refusal ends the run, so caps belong here."""
+
+    request: Request
+
+
+class ToolCallEvent(Gate, frozen=True):
+    """May this call run? The arguments are validated, complete with defaults, and frozen."""
+
+    call_id: str
+    name: str
+    arguments: Mapping[str, Any]
+    tool: Tool
+
+
+class FileAccessEvent(Gate, frozen=True):
+    """May this file be touched? Put for each path that a call declares or a search finds."""
+
+    path: str  # absolute, with links resolved
+    named: str  # absolute, as it was spelt
+    effect: Effect

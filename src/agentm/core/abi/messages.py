@@ -1,0 +1,164 @@
+"""A conversation, in a form that no provider owns. All of it is immutable."""
+
+import re
+from typing import Any, Literal
+
+from msgspec import Struct, structs
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_IMAGE_SIGNATURE = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)",
+    re.DOTALL,
+)
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which no log or provider can encode."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+class Value(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    """The base of all that the log stores. Tags and field names are part of its format."""
+
+
+class Text(Value, frozen=True, tag="text"):
+    text: str
+
+    def __post_init__(self) -> None:
+        structs.force_setattr(self, "text", well_formed(self.text))
+
+
+class Image(Value, frozen=True, tag="image"):
+    """An image whose type is read from its bytes, so that it cannot be mislabelled."""
+
+    data: bytes
+
+    def __post_init__(self) -> None:
+        if not self.media_type:
+            raise ValueError("not a PNG, JPEG, GIF or WebP image")
+
+    @property
+    def media_type(self) -> str:
+        signature = _IMAGE_SIGNATURE.match(self.data)
+        return f"image/{signature.lastgroup}" if signature else ""
+
+
+class Thinking(Value, frozen=True, tag="thinking"):
+    """Reasoning. `opaque` goes back, unchanged, to the model that made it and to no other."""
+
+    text: str
+    opaque: Any = None
+
+
+class ToolCall(Value, frozen=True, tag="tool_call"):
+    """A call that the model asks for. One with a `defect` is answered with it and never run."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] = {}
+    defect: str = ""
+    opaque: Any = None
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """Token counts. `input` includes both cache counts, and `output` includes reasoning."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sum, zip(structs.astuple(self), structs.astuple(other), strict=True)))
+
+
+class _Message(Value, frozen=True):
+    content: tuple[Any, ...]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(block.text for block in self.content if isinstance(block, Text))
+
+
+class UserMessage(_Message, frozen=True, tag="user"):
+    """Input. `source` tells a person's words from an atom's; `key` makes delivery idempotent."""
+
+    content: tuple[Text | Image, ...]
+    source: str = "user"
+    key: str = ""
+
+
+StopReason = Literal["end", "length", "refusal", "pause"]
+
+
+class AssistantMessage(_Message, frozen=True, tag="assistant"):
+    """One whole reply. Whether it calls tools shows in its content, not in `stop_reason`."""
+
+    content: tuple[Text | Thinking | ToolCall, ...]
+    model: str = ""  # provider/model of the one that really answered
+    stop_reason: StopReason = "end"
+    usage: Usage = Usage()
+    opaque: Any = None
+    request_digest: str = ""  # set by the kernel, compared by replay
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(block for block in self.content if isinstance(block, ToolCall))
+
+
+Outcome = Literal[
+    "ok",
+    "error",  # the tool ran and failed
+    "invalid",  # no such tool, or bad arguments
+    "refused",  # by a gate
+    "declined",  # by the approver
+    "unapproved",  # a gate asked, and there was no approver
+    "skipped",  # the run was interrupted before the call started
+    "unknown",  # the call started and its end was never seen
+]
+
+
+class ToolResult(_Message, frozen=True, tag="tool_result"):
+    """The answer to a call. `details` is JSON for atoms and clients; the model never sees it."""
+
+    content: tuple[Text | Image, ...]
+    call_id: str = ""
+    name: str = ""
+    outcome: Outcome = "ok"
+    details: Any = None
+
+    @property
+    def is_error(self) -> bool:
+        return self.outcome != "ok"
+
+
+Message = UserMessage | AssistantMessage | ToolResult
+
+
+class ToolSpec(Struct, frozen=True):
+    """What a model is told about a tool."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+ThinkingLevel = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    """One call of a model, which is named as on the command line."""
+
+    model: str
+    messages: tuple[Message, ...]
+    system: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    thinking: ThinkingLevel | None = None
+    max_tokens: int | None = None
+
+
+class Delta(Struct, frozen=True):
+    """A piece of a reply that is still arriving, and may yet be thrown away."""
+
+    kind: Literal["text", "thinking"]
+    text: str

@@ -1,0 +1,94 @@
+"""The replaceable services. An atom fills one with `api.register_port(Port, implementation)`."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from agentm.core.abi.entries import Entry, Header
+from agentm.core.abi.events import Ask, Deny, ToolCallEvent
+from agentm.core.abi.messages import AssistantMessage, Delta, Request, ThinkingLevel
+from agentm.core.abi.operations import BashOperations as BashOperations
+from agentm.core.abi.operations import FileOperations as FileOperations
+from agentm.core.abi.operations import Operations as Operations
+
+OnDelta = Callable[[Delta], Awaitable[None]]
+
+
+class StreamFn(Protocol):
+    """Calls a model: reports deltas, then returns a whole reply or raises `ProviderError`.
+
+    The default sends each request to the provider that its model names.
+    """
+
+    async def __call__(self, request: Request, on_delta: OnDelta, /) -> AssistantMessage: ...
+
+
+class Model(Struct, frozen=True, kw_only=True):
+    """A model and the way to reach it: a profile of `config.toml`."""
+
+    provider: str
+    model: str
+    base_url: str | None = None
+    api_key: str | None = None
+    api_key_env: str | None = None
+    context_window: int | None = None
+    max_tokens: int | None = None
+    thinking: ThinkingLevel | None = None
+    client: Literal["http", "sdk"] | None = None
+    headers: dict[str, str] = {}
+    extra_body: dict[str, Any] = {}
+
+    def __repr__(self) -> str:  # keeps the key out of tracebacks
+        return f"Model({self.provider}/{self.model})"
+
+
+class ModelResolver(Protocol):
+    """Knows what the names of models mean. Both methods raise `ConfigError`."""
+
+    def default(self) -> str:
+        """The name of the model to use when nobody chose one."""
+
+    def resolve(self, model: str | Model) -> Model:
+        """Look up a name or complete a profile, so that `provider` names a registered one."""
+
+
+class StoredSession(Protocol):
+    """One session's log, held for writing. Its methods raise `StorageError`."""
+
+    @property
+    def header(self) -> Header: ...
+
+    async def read(self) -> Sequence[Entry]:
+        """Every entry, in the order of appending."""
+
+    async def append(self, entry: Entry, *, after: int) -> None:
+        """Add the entry whole or not at all, and only if the last one's id is `after`."""
+
+    async def sync(self) -> None:
+        """Make what was appended survive a loss of power."""
+
+    async def close(self) -> None: ...
+
+
+class SessionManager(Protocol):
+    """Stores logs. One writer holds a session at a time; a second gets `StorageError`."""
+
+    async def create(self, header: Header) -> StoredSession: ...
+
+    async def open(self, session_id: str) -> StoredSession | None:
+        """Take hold of a stored session, or return None if there is none of this id."""
+
+
+class ResourceLoader(Protocol):
+    """Finds what the project wants its agents to know."""
+
+    def context_files(self) -> Sequence[tuple[Path, str]]:
+        """Files of instructions with their text, the most general first."""
+
+
+class Approver(Protocol):
+    """Answers for the user when gates ask. Only True lets the call run."""
+
+    async def __call__(self, call: ToolCallEvent, asks: Sequence[Ask], /) -> bool | Deny: ...

@@ -1,0 +1,99 @@
+"""What a session is asked to be, and the checked plan that the loader makes of that."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from agentm.core.abi.errors import Problem, UntrustedError
+from agentm.core.abi.messages import ThinkingLevel
+from agentm.core.abi.ports import Approver
+
+if TYPE_CHECKING:
+    from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+
+
+class Origin(Struct, frozen=True):
+    """Where an atom was asked for: a manifest, or a source such as "-e" or "floor"."""
+
+    file: str = ""
+    line: int | None = None
+    words: Mapping[str, int] = {}  # the line of each key and value in its config
+
+    def problem(self, message: str, *, about: str = "", fix: str = "") -> Problem:
+        return Problem(message, self.file, self.words.get(about, self.line), fix)
+
+
+class AtomSpec(Struct, frozen=True):
+    """An atom to mount: a dotted path, a file, or any object with `MANIFEST` and `install`."""
+
+    module: object
+    config: Mapping[str, Any] = {}
+    origin: Origin = Origin()
+
+
+AtomLike = AtomSpec | tuple[object, Mapping[str, Any]] | object
+
+
+class AgentSessionConfig(Struct, frozen=True, kw_only=True):
+    cwd: str | PathLike[str] = "."
+    extensions: Sequence[AtomLike] = ()  # if given, the only source of atoms beside the floor
+    scenario: str | None = None
+    extra_extensions: Sequence[AtomLike] = ()  # stacked on the scenario, as with -e
+    no_extensions: bool = False  # nothing but the providers
+    provider: AtomLike | None = None  # mounted last, with the model to use in its config
+    model: str | None = None
+    thinking: ThinkingLevel | None = None
+    resume: str | None = None  # the id of a stored session
+    persist: bool = False  # store the log on disk, unless an atom names another store
+    trust: bool | None = None  # the project's own code: run it, skip it, or as was decided
+    approver: Approver | None = None
+
+
+class Environment(Struct, frozen=True):
+    """The variables that a session may heed, and whether its project is trusted."""
+
+    values: Mapping[str, str]  # the process's, over those of the `.env` files
+    project: Path
+    trust: bool | None = None  # None: nobody has decided
+    withheld: frozenset[str] = frozenset()  # what the project's `.env` would set if trusted
+
+    def get(self, name: str) -> str | None:
+        return self.values.get(name) or None
+
+    def endpoint(self, name: str) -> str | None:
+        """Read a variable that decides where requests go. It is never dropped in silence."""
+        if name in self.withheld:
+            self.trusts(f".env (sets {name})")
+        return self.get(name)
+
+    def trusts(self, *files: str) -> bool:
+        """May these files of the project be used? Raises `UntrustedError` if undecided."""
+        if self.trust is None:
+            raise UntrustedError(str(self.project), files)
+        return self.trust
+
+    def __repr__(self) -> str:  # keeps keys out of tracebacks
+        return "Environment(...)"
+
+
+class Atom(Struct, frozen=True):
+    """An atom that is imported and checked, with its validated config."""
+
+    manifest: "ExtensionManifest"
+    install: "Callable[[ExtensionAPI, Any], object]"
+    config: Any = None
+    file: str = ""
+    spec: AtomSpec = AtomSpec(None)  # as it was asked for
+
+
+class Plan(Struct, frozen=True):
+    """Atoms in install order, and their surroundings. Many sessions can share one."""
+
+    atoms: tuple[Atom, ...]
+    cwd: Path
+    home: Path
+    env: Environment
+    scenario: str | None = None

@@ -1,0 +1,62 @@
+"""Tools, and what they declare so that guards can judge them."""
+
+import re
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any, Literal, TypedDict, get_args
+
+from msgspec import Struct
+
+from agentm.core.abi.messages import ToolSpec
+
+Effect = Literal["read", "write", "execute"]
+
+
+class ToolContext(Struct, frozen=True):
+    """Given to a tool's parameter of this type, which the model does not see."""
+
+    call_id: str
+    write: Callable[[str], Awaitable[None]]  # shows live output to the user
+
+
+class ToolOptions(TypedDict, total=False):
+    """The fields of `Tool` that a function cannot say for itself."""
+
+    name: str
+    description: str
+    effects: Collection[Effect]
+    repeatable: bool
+    lock: str
+    paths: Sequence[str]
+    command: str
+    replaces: bool
+
+
+class Tool(Struct, frozen=True, kw_only=True):
+    """A tool as the kernel runs it. `agentm.core.lib.tools` makes one from a function."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    # Returns the arguments as they will run, in JSON types, or raises ToolError.
+    validate: Callable[[Mapping[str, Any]], dict[str, Any]]
+    run: Callable[[dict[str, Any], ToolContext], Awaitable[object]]
+    effects: Collection[Effect] = ()
+    repeatable: bool = False  # safe to run again when a crash hid its outcome
+    lock: str = ""  # calls that share a lock run one at a time, across sessions
+    paths: Sequence[str] = ()  # the parameters that name files
+    command: str = ""  # the parameter that holds a shell command
+    replaces: bool = False  # takes the name of an earlier tool on purpose
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise ValueError(f"tool name {self.name!r} must be 1 to 64 letters, digits, _ or -")
+        # A slip in any of these would let a call past the guards that rely on them.
+        if not set(self.effects) <= set(get_args(Effect)):
+            raise ValueError(f"{self.name}: effects must be a list from {get_args(Effect)}")
+        for parameter in filter(None, (*self.paths, self.command)):
+            if parameter not in self.parameters.get("properties", ()):
+                raise ValueError(f"{self.name} declares {parameter!r} but has no such parameter")
+
+    @property
+    def spec(self) -> ToolSpec:
+        return ToolSpec(self.name, self.description, self.parameters)

@@ -1,0 +1,62 @@
+"""Calling code that someone else wrote: plain or async, and liable to fail."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import Future
+from typing import Any, ParamSpec, TypeVar
+
+from agentm.core.abi.errors import AgentmError
+from agentm.core.abi.messages import well_formed
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+# A stray sys.exit() in an atom is that atom's failure, not the end of the process.
+FAILURES = (Exception, SystemExit)
+
+
+async def call(function: Callable[..., object], *arguments: object) -> Any:
+    """Call a plain or an async function, on the event loop."""
+    result = function(*arguments)
+    return await result if result is not None and inspect.isawaitable(result) else result
+
+
+async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Like `asyncio.to_thread`, but with no pool to wait for, at a call or at exit."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(*args, **kwargs))
+            except StopIteration as error:  # an asyncio future refuses it, and would hang
+                future.set_exception(RuntimeError(describe(error)))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+async def gather(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run side by side. The first error ends the rest, and is raised as itself."""
+    pending = list(jobs)
+    if len(pending) == 1:
+        return [await pending[0]]
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(job) for job in pending]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]
+
+
+def describe(error: BaseException) -> str:
+    """An error in words: bare if it was written for its reader, else with its type."""
+    text = str(error)
+    if not isinstance(error, AgentmError):
+        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return well_formed(text)

@@ -1,0 +1,60 @@
+"""Turning what a person wrote into a typed object, in which no key is ignored."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect as types
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.session_config import Origin
+from agentm.core.lib.problems import suggest
+from agentm.core.lib.signatures import from_json
+
+T = TypeVar("T")
+
+_RECORDS = (types.StructType, types.DataclassType, types.TypedDictType)
+
+
+def typed(written: Any, kind: type[T], origin: Origin, subject: str) -> T:
+    """Convert and validate, or raise a `ConfigError` whose problems begin with `subject`."""
+    if written and (problems := list(_misspelt(written, types.type_info(kind), origin, subject))):
+        raise ConfigError(*problems)
+    try:
+        return msgspec.convert(written, kind, strict=False, dec_hook=from_json)
+    except msgspec.ValidationError as error:
+        message = str(error).replace("`$.", "`")
+        about = "".join(re.findall(r"(\w+)(?:\[.*\])?`$", message))
+        fix = (
+            "Put the value in quotes." if re.match(r"Expected `str\b.*got `[bif]", message) else ""
+        )
+        raise ConfigError(origin.problem(f"{subject}: {message}", about=about, fix=fix)) from None
+
+
+def _misspelt(value: Any, kind: types.Type, origin: Origin, subject: str) -> Iterator[Problem]:
+    """Unknown keys and choices, with suggestions that msgspec would not give."""
+    children: list[tuple[Any, types.Type]] = []
+    match kind:
+        case types.Metadata():
+            children = [(value, kind.type)]
+        case types.UnionType():
+            real = [each for each in kind.types if not isinstance(each, types.NoneType)]
+            records = [each for each in real if isinstance(each, _RECORDS)]
+            children = [(value, each) for each in real if each not in records or len(records) == 1]
+        case types.LiteralType() if isinstance(value, str) and value not in kind.values:
+            fix = suggest(value, map(str, kind.values))
+            yield origin.problem(f"{subject}: {value!r} is not a choice", about=value, fix=fix)
+        case types.CollectionType() if isinstance(value, list):
+            children = [(item, kind.item_type) for item in value]
+        case types.DictType() if isinstance(value, Mapping):
+            children = [(item, kind.value_type) for item in value.values()]
+        case _ if isinstance(kind, _RECORDS) and isinstance(value, Mapping):
+            fields = {field.encode_name: field.type for field in kind.fields}
+            children = [(item, fields[key]) for key, item in value.items() if key in fields]
+            for key in map(str, value):
+                if key not in fields and key != getattr(kind, "tag_field", None):
+                    fix = suggest(key, fields) or "It takes none."
+                    yield origin.problem(f"{subject}: unknown key {key!r}", about=key, fix=fix)
+    for child, child_kind in children:
+        yield from _misspelt(child, child_kind, origin, subject)

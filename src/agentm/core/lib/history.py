@@ -1,0 +1,64 @@
+"""Reading a log's entries, and working on a conversation at the cost of what is new in it."""
+
+import hashlib
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from agentm.core.abi.entries import Entry, Stop
+from agentm.core.abi.events import RunResult
+from agentm.core.abi.messages import AssistantMessage, Message, Request, Usage
+from agentm.core.lib.json import encode
+
+
+def branch_of(tree: Sequence[Entry], tip: int) -> list[Entry]:
+    """The entries from the root down to the one whose id is `tip`."""
+    branch = []
+    while tip:
+        branch.append(tree[tip - 1])
+        tip = tree[tip - 1].parent
+    return branch[::-1]
+
+
+def result_of(entries: Sequence[Entry], first: int, stop: Stop, usage: Usage) -> RunResult:
+    """The result of the run that added `entries[first:]`. One that failed has no answer."""
+    messages = tuple(entry.record for entry in entries[first:] if isinstance(entry.record, Message))
+    if stop.output is not None:
+        text = stop.output if isinstance(stop.output, str) else encode(stop.output).decode()
+    elif stop.failed and stop.reason not in ("length", "refusal"):
+        text = ""
+    else:
+        records = (entry.record for entry in reversed(entries))
+        text = next((r.text for r in records if isinstance(r, AssistantMessage)), "")
+    return RunResult(text, stop.reason, stop.detail, stop.failed, usage, messages, stop.output)
+
+
+class Growth:
+    """Tells how much of a conversation is the same as when it was last shown one."""
+
+    def __init__(self) -> None:
+        self._seen: tuple[Message, ...] = ()
+
+    def unchanged(self, messages: tuple[Message, ...]) -> int:
+        """The length of the last conversation if this one extends it, else 0."""
+        seen, self._seen = self._seen, messages
+        return len(seen) if messages[: len(seen)] == seen else 0  # compares identity first
+
+
+class RequestDigest:
+    """Fingerprints one session's requests. The model's name is not part of it."""
+
+    def __init__(self) -> None:
+        self._growth = Growth()
+        self._hash = hashlib.sha256()
+
+    def __call__(self, request: Request) -> str:
+        if not (unchanged := self._growth.unchanged(request.messages)):
+            self._hash = hashlib.sha256()
+        for message in request.messages[unchanged:]:
+            if isinstance(message, AssistantMessage):
+                message = structs.replace(message, request_digest="")
+            self._hash.update(encode(message))
+        whole = self._hash.copy()
+        whole.update(encode((request.system, request.tools)))
+        return whole.hexdigest()[:16]

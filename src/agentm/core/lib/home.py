@@ -1,0 +1,23 @@
+"""The folders where agentm keeps things."""
+
+import os
+from pathlib import Path
+
+
+def agentm_home() -> Path:
+    """The user's own folder. Only the real environment can move it, never a `.env`."""
+    return Path(os.environ.get("AGENTM_HOME") or "~/.agentm").expanduser().absolute()
+
+
+def private_folder(path: Path) -> Path:
+    """Make a folder that only its owner can enter."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def ignored_folder(path: Path) -> Path:
+    """Make a private folder inside a project, which git will not show."""
+    ignore = private_folder(path) / ".gitignore"
+    if not os.path.lexists(ignore):
+        ignore.write_text("*\n")
+    return path

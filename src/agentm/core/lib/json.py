@@ -1,0 +1,48 @@
+"""JSON values: making them from anything, and freezing them."""
+
+from collections.abc import Mapping
+from os import PathLike, fspath
+from typing import Any, NoReturn
+
+import msgspec
+
+from agentm.core.abi.tool import Tool
+
+
+def _as_json(value: object) -> object:
+    match value:
+        case Tool():
+            return value.spec
+        case PathLike():
+            return fspath(value)
+        case Mapping():
+            return dict(value)
+    if dump := getattr(value, "model_dump", None):  # pydantic, without importing it
+        return dump(mode="json")
+    return str(value)
+
+
+encode = msgspec.json.Encoder(enc_hook=_as_json).encode
+
+
+def plain(value: object) -> Any:
+    """The value as it would come back from JSON, and so from the log."""
+    return msgspec.json.decode(encode(value))
+
+
+class _FrozenDict(dict[str, Any]):
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("a call's arguments are frozen: a gate can refuse them, not change them")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:  # a copy may be changed
+        return dict, (dict(self),)
+
+
+def freeze(value: Any) -> Any:
+    """A deep copy that cannot be changed. Lists become tuples."""
+    if isinstance(value, dict):
+        return _FrozenDict({key: freeze(item) for key, item in value.items()})
+    return tuple(map(freeze, value)) if isinstance(value, list | tuple) else value

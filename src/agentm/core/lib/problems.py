@@ -1,0 +1,76 @@
+"""Turning mistakes into messages with a place and a likely fix."""
+
+import re
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from msgspec import structs
+
+from agentm.core.abi.errors import ConfigError, Problem, UntrustedError
+from agentm.core.abi.session_config import Atom
+from agentm.core.lib.calling import describe
+
+_MOST_CHOICES = 15
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The choice that a wrong word was most likely meant to be."""
+    import difflib
+
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(word[:200].lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[near[0]] if near else None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence with the nearest choice or, if none is near and they are few, all of them."""
+    names = sorted(set(choices))
+    if near := nearest(word, names):
+        return f"Did you mean {near!r}?"
+    return f"Choose from: {', '.join(names)}." if 0 < len(names) <= _MOST_CHOICES else ""
+
+
+@contextmanager
+def collecting(problems: list[Problem]) -> Iterator[None]:
+    """Note a step's problems and go on, so that they can all be shown at once."""
+    try:
+        yield
+    except UntrustedError:
+        raise
+    except ConfigError as error:
+        problems += error.problems
+
+
+def problem_from(error: BaseException, file: str) -> Problem:
+    """Point at the last line of `file` that an error passed through."""
+    if isinstance(error, SyntaxError):
+        return Problem(f"SyntaxError: {error.msg}", error.filename or file, error.lineno)
+    lines = [
+        line
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_filename == file
+    ]
+    return Problem(describe(error), file, lines[-1] if lines else None, _fix_for(error))
+
+
+def problems_in(atom: Atom, error: BaseException) -> list[Problem]:
+    """What an error from an atom's `install` or start means: bad config, or a bug in it."""
+    if not isinstance(error, ConfigError):
+        return [problem_from(error, atom.file or atom.manifest.name)]
+    origin = atom.spec.origin
+    return [
+        problem if problem.file else structs.replace(problem, file=origin.file, line=origin.line)
+        for problem in error.problems
+    ]
+
+
+def _fix_for(error: BaseException) -> str:
+    if isinstance(error, AttributeError) and error.name:
+        return suggest(error.name, (name for name in dir(error.obj) if not name.startswith("_")))
+    if isinstance(error, ImportError) and (
+        wrong := re.match(r"cannot import name '(\w+)'", str(error))
+    ):
+        return suggest(wrong[1], dir(sys.modules.get(error.name or "")))
+    return ""

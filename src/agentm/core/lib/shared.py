@@ -1,0 +1,51 @@
+"""What all the sessions on an event loop have in common: resources by key, and locks by name."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
+from typing import Any, TypeVar, cast
+from weakref import WeakValueDictionary
+
+T = TypeVar("T")
+
+
+class _Resource:
+    def __init__(self) -> None:
+        self.users = 0
+        self.opening = asyncio.Lock()
+        self.exits = AsyncExitStack()
+        self.value: list[Any] = []  # empty until it is open
+
+
+_resources: dict[object, _Resource] = {}
+_locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+
+async def borrow(
+    key: object,
+    create: Callable[[], AbstractAsyncContextManager[T]],
+    defer: Callable[[Callable[[], object]], None],
+) -> T:
+    """Open the resource unless it is open, and give `defer` the way to hand it back."""
+    key = (asyncio.get_running_loop(), key)
+    resource = _resources.get(key) or _resources.setdefault(key, _Resource())
+    resource.users += 1
+
+    async def release() -> None:
+        resource.users -= 1
+        if not resource.users:
+            del _resources[key]
+            await resource.exits.aclose()
+
+    defer(release)
+    async with resource.opening:
+        if not resource.value:
+            resource.value.append(await resource.exits.enter_async_context(create()))
+    return cast(T, resource.value[0])
+
+
+def named_lock(name: str) -> AbstractAsyncContextManager[object]:
+    """The lock of this name, which is fair. The empty name locks nothing."""
+    if not name:
+        return nullcontext()
+    return _locks.setdefault((asyncio.get_running_loop(), name), asyncio.Lock())

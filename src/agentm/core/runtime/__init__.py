@@ -1,0 +1,1 @@
+"""The one part that cannot be replaced. Atoms may not import it."""

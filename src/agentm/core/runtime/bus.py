@@ -1,0 +1,119 @@
+"""Dispatch, by the three rules: notices, rewrites and gates."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from agentm.core.abi.errors import AgentmError, AtomError
+from agentm.core.abi.events import Ask, Deny, Event, Gate, InputEvent, Notice, Rewrite, WarningEvent
+from agentm.core.abi.extension import E, Scope
+from agentm.core.lib.calling import FAILURES, call, describe
+
+R = TypeVar("R", bound=Rewrite)
+
+
+class Subscription(NamedTuple):
+    owner: str
+    handler: Callable[[Any], object]
+    scope: Scope
+
+    def blame(self, event: Event, error: BaseException) -> str:
+        if isinstance(event, InputEvent) and isinstance(error, AgentmError):
+            return str(error)  # a command's answer to whoever typed it
+        return f"{self.owner} failed on {type(event).__name__}: {describe(error)}"
+
+
+Handlers = dict[type[Event], list[Subscription]]
+
+
+def add_handler(
+    handlers: Handlers, owner: str, event: type[E], handler: Callable[[E], object], scope: Any
+) -> Callable[[], None]:
+    """Reject a malformed subscription now: later it would only be a guard that never fires."""
+    if not (isinstance(event, type) and issubclass(event, Notice | Rewrite | Gate)):
+        raise TypeError(f"subscribe takes an event class, such as ToolCallEvent, not {event!r}")
+    if scope not in (None, "session", "tree"):
+        raise TypeError(f'scope is "session" or "tree", not {scope!r}')
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise TypeError(f"a handler of {event.__name__} must return, not yield")
+    try:
+        inspect.signature(handler).bind(None)
+    except TypeError:
+        raise TypeError(f"a handler of {event.__name__} takes one argument, the event") from None
+    except ValueError:
+        pass  # some built-ins have no signature
+    added = Subscription(
+        owner, handler, scope or ("tree" if issubclass(event, Gate) else "session")
+    )
+    handlers[event] = [*handlers.get(event, ()), added]
+
+    def unsubscribe() -> None:  # a new list, since a dispatch may be walking the old one
+        handlers[event] = [other for other in handlers[event] if other is not added]
+
+    return unsubscribe
+
+
+class Bus:
+    """One session's bus. A reload replaces the atoms' handlers and keeps the clients'."""
+
+    def __init__(self, parent: "Bus | None") -> None:
+        self.atoms: Handlers = {}
+        self._clients: Handlers = {}
+        self._lineage: tuple[Bus, ...] = (*parent._lineage, self) if parent else (self,)
+
+    def subscribe(
+        self, event: type[E], handler: Callable[[E], object], *, scope: Scope | None = None
+    ) -> Callable[[], None]:
+        return add_handler(self._clients, "the application", event, handler, scope)
+
+    async def publish(self, event: Notice) -> None:
+        for subscription in self._subscriptions(event, Notice):
+            try:
+                if isinstance(await call(subscription.handler, event), Deny | Ask):
+                    raise TypeError("a notice cannot be refused; subscribe to a gate")
+            except FAILURES as error:
+                if not isinstance(event, WarningEvent):
+                    await self.warn(event.session, subscription.blame(event, error))
+
+    async def rewrite(self, event: R) -> R:
+        for subscription in self._subscriptions(event, Rewrite):
+            try:
+                if (replacement := await call(subscription.handler, event)) is not None:
+                    event = event.rewritten(replacement)
+            except FAILURES as error:
+                raise AtomError(subscription.blame(event, error)) from error
+        return event
+
+    async def judge(self, event: Gate) -> Deny | tuple[Ask, ...]:
+        asks: list[Ask] = []
+        for subscription in self._subscriptions(event, Gate):
+            try:
+                objection = await call(subscription.handler, event)
+                if not isinstance(objection, Deny | Ask | None):
+                    raise TypeError(f"it returned {objection!r}, not Deny(...), Ask(...) or None")
+            except FAILURES as error:
+                objection = Deny(subscription.blame(event, error))
+                await self.warn(event.session, objection.reason)
+            if isinstance(objection, Deny):
+                return objection
+            if objection and objection not in asks:
+                asks.append(objection)
+        return tuple(asks)
+
+    async def warn(self, session: str, text: str) -> None:
+        event = WarningEvent(session, text)
+        if not any(
+            bus._clients.get(kind) for bus in self._lineage for kind in (Notice, type(event))
+        ):
+            logging.getLogger("agentm").warning("%s", text)  # no client would show it
+        await self.publish(event)
+
+    def _subscriptions(self, event: Event, rule: type[Event]) -> Iterator[Subscription]:
+        """The root session's first; in each, those to the event before those to its whole rule."""
+        for bus in self._lineage:
+            for handlers in (bus.atoms, bus._clients):
+                for kind in (type(event), rule):
+                    for subscription in handlers.get(kind, ()):
+                        if bus is self or subscription.scope == "tree":
+                            yield subscription

@@ -1,0 +1,156 @@
+"""The one path of a tool call: offer, arguments, gates, approver, run, result."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec import structs
+
+from agentm.core.abi.entries import CallStarted
+from agentm.core.abi.errors import AtomError, StorageError, ToolError
+from agentm.core.abi.events import (
+    Ask,
+    Deny,
+    FileAccessEvent,
+    Gate,
+    ToolCallEvent,
+    ToolOfferEvent,
+    ToolOutputEvent,
+    ToolResultEvent,
+)
+from agentm.core.abi.messages import Outcome, Text, ToolCall, ToolResult
+from agentm.core.abi.ports import Approver, Operations
+from agentm.core.abi.tool import Effect, Tool, ToolContext
+from agentm.core.lib.calling import FAILURES, describe, gather
+from agentm.core.lib.json import freeze
+from agentm.core.lib.problems import suggest
+from agentm.core.lib.shared import named_lock
+from agentm.core.lib.tools import as_result
+
+if TYPE_CHECKING:
+    from agentm.core.runtime.session import AgentSession
+
+UNKNOWN = (
+    "This call was interrupted, and its outcome is unknown: it may have done all of its work, "
+    "some or none. Check before you repeat it."
+)
+
+
+class _Admitted(NamedTuple):
+    tool: Tool
+    arguments: dict[str, Any]
+    asks: tuple[Ask, ...]
+
+
+def failure(outcome: Outcome, text: str) -> ToolResult:
+    return ToolResult((Text(text),), outcome=outcome)
+
+
+async def answer_calls(session: "AgentSession", calls: Iterable[ToolCall]) -> list[ToolResult]:
+    """Gate the calls in order, then run them side by side, logging each as it ends."""
+    verdicts = [(call, await _admit(session, call)) for call in calls]
+    return await gather(_answer(session, call, verdict) for call, verdict in verdicts)
+
+
+async def log_result(session: "AgentSession", call: ToolCall, result: ToolResult) -> ToolResult:
+    result = structs.replace(result, call_id=call.id, name=call.name)
+    await session.append(result)
+    return result
+
+
+async def _admit(session: "AgentSession", call: ToolCall) -> _Admitted | ToolResult:
+    tool, branch = session.tools.get(call.name), session.log.branch
+    if branch.turn and call.id in branch.turn.started and not (tool and tool.repeatable):
+        return failure("unknown", UNKNOWN)
+    offered = [spec.name for spec in branch.setup.tools] if branch.setup else []
+    if tool is None:
+        return failure("invalid", f"There is no tool {call.name!r}. {suggest(call.name, offered)}")
+    verdict = await session.bus.judge(ToolOfferEvent(session.id, tool))
+    if verdict or (call.id in branch.call_ids and call.name not in offered):
+        reason = verdict.reason if isinstance(verdict, Deny) else f"{call.name} is not on offer."
+        return failure("refused", f"Refused: {reason}")
+    try:
+        if call.defect:
+            raise ToolError(call.defect)
+        arguments = tool.validate(call.arguments)
+        event = ToolCallEvent(session.id, call.id, call.name, freeze(arguments), tool)
+        questions = [question async for question in _questions(session, event)]
+    except FAILURES as error:
+        return failure("invalid", f"The call was not run: {describe(error)}")
+    asks: tuple[Ask, ...] = ()
+    for question in questions:
+        if isinstance(verdict := await session.bus.judge(question), Deny):
+            return failure("refused", f"Refused: {verdict.reason}")
+        asks += verdict
+    return (asks and await _seek_approval(session, event, asks)) or _Admitted(tool, arguments, asks)
+
+
+async def _questions(session: "AgentSession", event: ToolCallEvent) -> AsyncIterator[Gate]:
+    yield event
+    effect: Effect = "read" if set(event.tool.effects) == {"read"} else "write"
+    for parameter in event.tool.paths:
+        value = event.arguments.get(parameter)
+        for path in value if isinstance(value, tuple) else [] if value is None else [value]:
+            resolved = await session.get_port(Operations).files.resolve(path)
+            named = os.path.normpath(os.path.join(session.cwd, os.path.expanduser(path)))
+            yield FileAccessEvent(session.id, resolved, named, effect)
+
+
+async def _seek_approval(
+    session: "AgentSession", event: ToolCallEvent, asks: tuple[Ask, ...]
+) -> ToolResult | None:
+    reasons = " ".join(ask.reason for ask in asks)
+    root = session.root
+    if not root.has_port(Approver):
+        return failure(
+            "unapproved", f"Refused: this needs approval, and nobody can give it. {reasons}"
+        )
+    try:
+        async with root.approving:
+            answer = await root.get_port(Approver)(event, asks)
+    except FAILURES as error:
+        return failure("unapproved", f"Refused: asking for approval failed: {describe(error)}")
+    if answer is True:
+        return None
+    return failure(
+        "declined", f"Declined: {answer.reason if isinstance(answer, Deny) else reasons}"
+    )
+
+
+async def _answer(
+    session: "AgentSession", call: ToolCall, verdict: _Admitted | ToolResult
+) -> ToolResult:
+    result = verdict if isinstance(verdict, ToolResult) else await _run(session, call, verdict)
+    result = structs.replace(result, call_id=call.id, name=call.name)
+    try:
+        result = (await session.bus.rewrite(ToolResultEvent(session.id, call, result))).result
+    except AtomError as error:  # the handler may be the one that hides secrets
+        await session.bus.warn(session.id, str(error))
+        result = failure(
+            "error", "The call ended, but an atom failed on its result; it is withheld."
+        )
+    return await log_result(session, call, result)
+
+
+async def _run(session: "AgentSession", call: ToolCall, admitted: _Admitted) -> ToolResult:
+    tool, arguments, asks = admitted
+
+    async def write(text: str) -> None:
+        await session.bus.publish(ToolOutputEvent(session.id, call.id, text))
+
+    async with named_lock(tool.lock):
+        approved = tuple(ask.reason for ask in asks)
+        await session.append(CallStarted(call.id, call.name, freeze(arguments), approved))
+        if not tool.repeatable:
+            await session.log.stored.sync()
+        try:
+            return as_result(await tool.run(arguments, ToolContext(call.id, write)))
+        except StorageError:
+            raise
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return failure("error", "The tool cancelled itself.")
+        except FAILURES as error:
+            return failure("error", describe(error))

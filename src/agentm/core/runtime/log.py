@@ -1,0 +1,194 @@
+"""The log, and the state that follows from it."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from agentm.core.abi.entries import (
+    CallStarted,
+    Compacted,
+    Continue,
+    Entry,
+    Header,
+    ModelChoice,
+    Note,
+    Queued,
+    Record,
+    Setup,
+    Stop,
+)
+from agentm.core.abi.errors import StorageError
+from agentm.core.abi.messages import (
+    AssistantMessage,
+    Message,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from agentm.core.abi.ports import StoredSession
+from agentm.core.lib.history import branch_of
+
+
+class Turn:
+    """A reply whose calls are being answered, and whose action is not yet decided."""
+
+    def __init__(self, reply: AssistantMessage) -> None:
+        self.reply = reply
+        self.unanswered: dict[str, ToolCall] = {call.id: call for call in reply.calls}
+        self.started: set[str] = set()
+        self._results: dict[str, ToolResult] = {}
+
+    def answer(self, result: ToolResult) -> None:
+        del self.unanswered[result.call_id]
+        self._results[result.call_id] = result
+
+    @property
+    def results(self) -> tuple[ToolResult, ...]:
+        """In the order of the calls, whichever ended first."""
+        return tuple(self._results[call.id] for call in self.reply.calls)
+
+
+class Branch:
+    """One path from the root, folded into what the loop needs to know."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.entries: list[Entry] = []
+        self.messages: list[Message] = []
+        self.queued: dict[str, UserMessage] = {}
+        self.keys: set[str] = set()
+        self.call_ids: set[str] = set()
+        self.notes: defaultdict[str, list[Any]] = defaultdict(list)
+        self.choice: ModelChoice | None = None
+        self.setup: Setup | None = None
+        self.turn: Turn | None = None
+        self.turns = 0
+        self.stop: Stop | None = Stop()  # None while a run is open
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        match record := entry.record:
+            case UserMessage() | AssistantMessage() | Continue() | Stop():
+                self._advance(record)
+            case CallStarted() | ToolResult():
+                self._track_call(record)
+            case Queued(message):
+                self.queued[message.key] = message
+                self.keys.add(message.key)
+            case Compacted(head, replaces):
+                self.messages[:replaces] = head
+            case Note(topic, data):
+                self.notes[topic].append(data)
+            case ModelChoice():
+                self.choice = record
+            case Setup():
+                self.setup = record
+
+    def _advance(self, record: UserMessage | AssistantMessage | Continue | Stop) -> None:
+        self.turn, self.stop = None, record if isinstance(record, Stop) else None
+        match record:
+            case UserMessage():
+                self.messages.append(record)
+                self.keys.add(record.key)
+                self.queued.pop(record.key, None)
+            case AssistantMessage():
+                self.messages.append(record)
+                self.turn = Turn(record)
+                self.turns += 1
+                self.call_ids.update(self.turn.unanswered)
+            case Continue(text) if text:
+                self.messages.append(UserMessage((Text(text),), source="atom"))
+
+    def _track_call(self, record: CallStarted | ToolResult) -> None:
+        if self.turn is None or record.call_id not in self.turn.unanswered:
+            return  # a call made outside the conversation
+        if isinstance(record, CallStarted):
+            self.turn.started.add(record.call_id)
+            return
+        self.turn.answer(record)
+        if not self.turn.unanswered:
+            self.messages.extend(self.turn.results)
+
+
+class Log:
+    """A tree of entries in a store. The current branch ends in the last one appended."""
+
+    def __init__(self, stored: StoredSession, entries: Sequence[Entry]) -> None:
+        self.stored = stored
+        self._tree = list(entries)
+        self.branch = Branch(branch_of(self._tree, len(self._tree)))
+        self._writing = asyncio.Lock()
+
+    async def append(self, record: Record, parent: int | None = None) -> Entry:
+        async with self._writing:
+            last = len(self._tree)
+            entry = Entry(last + 1, last if parent is None else parent, time.time(), record)
+            branch = self.branch if entry.parent == last else self._branch_at(entry.parent)
+            _check_fits(branch, record)
+            await self.stored.append(entry, after=last)
+            self._tree.append(entry)
+            branch.add(entry)
+            self.branch = branch
+        return entry
+
+    def _branch_at(self, entry_id: int) -> Branch:
+        if not 0 <= entry_id <= len(self._tree):
+            raise ValueError(f"the log has no entry {entry_id}")
+        return Branch(branch_of(self._tree, entry_id))
+
+
+def _check_fits(branch: Branch, record: Record) -> None:
+    """Keep out what would make the log unreadable, or every later request invalid."""
+    if not isinstance(record, Record):
+        raise TypeError(f"the log takes records such as Note, not {type(record).__name__}")
+    waiting = branch.turn is not None and branch.turn.unanswered
+    if waiting and isinstance(record, UserMessage | AssistantMessage | Continue | Stop):
+        raise ValueError("nothing may come between a call and its result; use session.queue")
+    if isinstance(record, Compacted):
+        kept = branch.messages[record.replaces : record.replaces + 1]
+        if isinstance(kept[0], ToolResult) if kept else waiting:
+            raise ValueError("compaction may not part a call from its result")
+
+
+class _InMemorySession:
+    def __init__(self, header: Header) -> None:
+        self.header = header
+        self.held = True
+        self._entries: list[Entry] = []
+
+    async def read(self) -> Sequence[Entry]:
+        return self._entries
+
+    async def append(self, entry: Entry, *, after: int) -> None:
+        if after != len(self._entries):
+            raise StorageError(f"session {self.header.id} has another writer")
+        self._entries.append(entry)
+
+    async def sync(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        self.held = False
+
+
+class InMemorySessionManager:
+    """The default store, whose sessions last as long as it does."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[str, _InMemorySession] = {}
+
+    async def create(self, header: Header) -> StoredSession:
+        if header.id in self._sessions:
+            raise StorageError(f"session {header.id} already exists")
+        return self._sessions.setdefault(header.id, _InMemorySession(header))
+
+    async def open(self, session_id: str) -> StoredSession | None:
+        if session := self._sessions.get(session_id):
+            if session.held:
+                raise StorageError(f"session {session_id} is in use")
+            session.held = True
+        return session

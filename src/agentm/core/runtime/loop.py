@@ -1,0 +1,137 @@
+"""The loop: look at the open turn in the log, and do the next thing."""
+
+import os
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from agentm.core.abi.entries import Continue, ModelChoice, Setup, Stop
+from agentm.core.abi.errors import ProviderError
+from agentm.core.abi.events import (
+    DecideTurnActionEvent,
+    DeltaEvent,
+    Deny,
+    RequestEvent,
+    RequestFailedEvent,
+    SendEvent,
+    ToolOfferEvent,
+    TurnEndEvent,
+    TurnStartEvent,
+)
+from agentm.core.abi.messages import AssistantMessage, Delta, Request, ToolCall, well_formed
+from agentm.core.runtime.calls import UNKNOWN, answer_calls, failure, log_result
+from agentm.core.runtime.log import Turn
+
+if TYPE_CHECKING:
+    from agentm.core.runtime.session import AgentSession
+
+_ENDINGS: dict[str, Continue | Stop] = {
+    "end": Stop(),
+    "pause": Continue(),
+    "length": Stop("length", "The reply was cut off at the model's limit on output.", True),
+    "refusal": Stop("refusal", "The model refused to answer.", True),
+}
+
+
+async def step(session: "AgentSession") -> bool:
+    """Do the next thing, and say whether there is more to do."""
+    branch = session.log.branch
+    if branch.turn and branch.turn.unanswered:
+        await answer_calls(session, list(branch.turn.unanswered.values()))
+    elif branch.turn:
+        await _decide(session, branch.turn)
+    elif branch.stop is None or branch.queued:
+        await _call_model(session)
+    branch = session.log.branch
+    return branch.stop is None or (branch.stop == Stop() and bool(branch.queued))
+
+
+async def abandon(session: "AgentSession", stop: Stop) -> None:
+    """End the run where it stands, leaving no call without a result."""
+    branch = session.log.branch
+    if turn := branch.turn:
+        skipped = failure("skipped", "The call was not run: the run was interrupted.")
+        for call in list(turn.unanswered.values()):
+            result = failure("unknown", UNKNOWN) if call.id in turn.started else skipped
+            await log_result(session, call, result)
+    if branch.stop is None:
+        await session.append(stop)
+
+
+async def refusal_to_send(session: "AgentSession", request: Request) -> str | None:
+    verdict = await session.bus.judge(SendEvent(session.id, request))
+    return verdict.reason if isinstance(verdict, Deny) else verdict[0].reason if verdict else None
+
+
+async def _call_model(session: "AgentSession") -> None:
+    async def on_delta(delta: Delta) -> None:
+        await session.bus.publish(DeltaEvent(session.id, delta))
+
+    if (choice := ModelChoice(session.model, session.thinking)) != session.log.branch.choice:
+        await session.append(choice)
+    for message in list(session.log.branch.queued.values()):
+        await session.append(message)
+    request = await _build_request(session)
+    if (refusal := await refusal_to_send(session, request)) is not None:
+        await session.append(Stop("limit", refusal, failed=True))
+        return
+    setup = Setup(request.model, request.system, request.tools, request.thinking)
+    if setup != session.log.branch.setup:
+        await session.append(setup)
+    await session.bus.publish(TurnStartEvent(session.id, request.model))
+    try:
+        reply = await session.send(request, on_delta)
+    except ProviderError as error:
+        stop = Stop("error", well_formed(str(error)), failed=True)
+        event = await session.bus.rewrite(RequestFailedEvent(session.id, request, error, stop))
+        await session.append(event.action)
+        return
+    reply = _with_unique_ids(reply, session.log.branch.call_ids)
+    await session.append(structs.replace(reply, request_digest=session.digest(request)))
+
+
+async def _build_request(session: "AgentSession") -> Request:
+    offered = {
+        tool.name: tool.spec
+        for tool in list(session.tools.values())
+        if not await session.bus.judge(ToolOfferEvent(session.id, tool))
+    }
+    request = Request(
+        model=session.model,
+        thinking=session.thinking,
+        messages=tuple(session.messages),
+        tools=tuple(offered.values()),
+    )
+    request = (await session.bus.rewrite(RequestEvent(session.id, request))).request
+    return structs.replace(
+        request,
+        system=well_formed(request.system),
+        messages=tuple(request.messages),
+        tools=tuple(spec for spec in request.tools if spec.name in offered),
+    )
+
+
+def _with_unique_ids(reply: AssistantMessage, used: set[str]) -> AssistantMessage:
+    """Results find their calls by id, and some servers send none, or the same one each turn."""
+    seen = {""}
+    content = []
+    for block in reply.content:
+        if isinstance(block, ToolCall):
+            if block.id in seen or block.id in used:
+                block = structs.replace(block, id=new_call_id())
+            seen.add(block.id)
+        content.append(block)
+    return structs.replace(reply, content=tuple(content))
+
+
+def new_call_id() -> str:
+    return f"call_{os.urandom(8).hex()}"
+
+
+async def _decide(session: "AgentSession", turn: Turn) -> None:
+    number, reply, results = session.log.branch.turns, turn.reply, turn.results
+    await session.bus.publish(TurnEndEvent(session.id, number, reply, results))
+    going_on = results and reply.stop_reason != "refusal"
+    action = Continue() if going_on else _ENDINGS[reply.stop_reason]
+    event = DecideTurnActionEvent(session.id, number, reply, results, action)
+    await session.append((await session.bus.rewrite(event)).action)
