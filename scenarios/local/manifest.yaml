@@ -1,0 +1,15 @@
+name: local
+description: A coding agent for the current folder.
+
+extensions:
+  - module: agentm.extensions.builtin.system_prompt
+    config:
+      text: |
+        You are a coding agent. Use the tools to look at the project and to change it.
+        Read a file before you edit it. Make the smallest change that does the job, in the
+        project's style, and check it by running the code or its tests. Answer briefly, and say
+        what you did not verify.
+  - module: agentm.extensions.builtin.operations_local
+  - module: agentm.extensions.builtin.session_store
+  - module: agentm.extensions.builtin.observability
+  - module: agentm.extensions.builtin.reply_check

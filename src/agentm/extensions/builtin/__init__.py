@@ -1,0 +1,1 @@
+"""The atoms that ship with agentm, one to a file."""

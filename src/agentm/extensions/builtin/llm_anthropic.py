@@ -1,0 +1,11 @@
+"""To be written."""
+
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+
+MANIFEST = ExtensionManifest(
+    name="llm_anthropic", version="0.1.0", provides_role=("provider.anthropic",)
+)
+
+
+def install(api: ExtensionAPI, config: object) -> None:
+    pass

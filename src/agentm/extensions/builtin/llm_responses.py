@@ -1,0 +1,11 @@
+"""To be written."""
+
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+
+MANIFEST = ExtensionManifest(
+    name="llm_responses", version="0.1.0", provides_role=("provider.responses",)
+)
+
+
+def install(api: ExtensionAPI, config: object) -> None:
+    pass

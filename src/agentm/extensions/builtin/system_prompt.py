@@ -1,0 +1,59 @@
+"""Writes the system prompt: a text, the project's instructions, and the surroundings."""
+
+import sys
+import time
+
+from msgspec import Struct, structs
+
+from agentm.core.abi.entries import Note
+from agentm.core.abi.events import RequestEvent
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import Request, well_formed
+from agentm.core.abi.ports import ResourceLoader
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        text: How the prompt begins.
+        context_files: Add the project's AGENTS.md and CLAUDE.md.
+        surroundings: Add the folder, the platform and the day that the session began.
+    """
+
+    text: str = "You are a helpful assistant."
+    context_files: bool = True
+    surroundings: bool = True
+
+
+MANIFEST = ExtensionManifest(
+    name="system_prompt", version="0.1.0", provides_role=("system_prompt_provider",), config=Config
+)
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    parts = [config.text.strip()]
+
+    def read_context_files() -> None:
+        for path, text in api.get_port(ResourceLoader).context_files():
+            parts.append(f"Instructions from {path.name}:\n{text}")
+
+    async def surroundings() -> str:
+        """Logged once, so that the prompt stays the same, and cached, on any later day."""
+        folder, notes = well_formed(str(api.session.cwd)), api.session.notes("surroundings")
+        if not notes or notes[-1]["folder"] != folder:
+            facts = {"folder": folder, "platform": sys.platform, "date": time.strftime("%Y-%m-%d")}
+            await api.session.append(Note("surroundings", facts))
+        template = "Working directory: {folder}\nPlatform: {platform}\nDate: {date}"
+        return template.format(**api.session.notes("surroundings")[-1])
+
+    async def write_prompt(event: RequestEvent) -> Request:
+        sections = [
+            *parts,
+            await surroundings() if config.surroundings else "",
+            event.request.system,
+        ]
+        return structs.replace(event.request, system="\n\n".join(filter(None, sections)))
+
+    if config.context_files:
+        api.on_start(read_context_files)
+    api.bus.subscribe(RequestEvent, write_prompt)

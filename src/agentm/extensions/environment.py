@@ -1,0 +1,54 @@
+"""A session's variables, and the record of which project folders the user trusts."""
+
+import hashlib
+import io
+import os
+import re
+from collections import ChainMap
+from pathlib import Path
+
+from agentm.core.abi.session_config import Environment
+from agentm.core.lib.documents import read_text
+from agentm.core.lib.home import private_folder
+
+_API_KEY = re.compile(r"\w+_API_KEY|API_KEY_\w+|ANTHROPIC_AUTH_TOKEN")
+
+
+def load_environment(project: Path, home: Path, trust: bool | None) -> Environment:
+    """The process's variables, then the project's `.env`, then the user's."""
+    if trust is None and (is_trusted(project, home) or project / ".agentm" == home.resolve()):
+        trust = True
+    # With interpolation, an untrusted file could pass any variable off as a key.
+    local = _read_dotenv(project / ".env", interpolate=bool(trust))
+    local.pop("AGENTM_HOME", None)
+    heeded = {name: value for name, value in local.items() if trust or _API_KEY.fullmatch(name)}
+    withheld = frozenset(name for name in local.keys() - heeded.keys() if name not in os.environ)
+    values = ChainMap(os.environ, heeded, _read_dotenv(home / ".env", interpolate=True))
+    return Environment(values, project, trust, withheld)
+
+
+def is_trusted(project: Path, home: Path) -> bool:
+    return _trust_mark(project, home).is_file()
+
+
+def set_trust(project: Path, home: Path, trusted: bool) -> None:
+    mark = _trust_mark(project, home)
+    if trusted:
+        private_folder(mark.parent)
+        mark.write_bytes(os.fsencode(project.resolve()) + b"\n")
+    else:
+        mark.unlink(missing_ok=True)
+
+
+def _trust_mark(project: Path, home: Path) -> Path:
+    """A file for each folder, so that two processes never overwrite each other's decisions."""
+    return home / "trusted" / hashlib.sha256(os.fsencode(project.resolve())).hexdigest()[:32]
+
+
+def _read_dotenv(path: Path, *, interpolate: bool) -> dict[str, str]:
+    if not path.is_file():  # many projects have a virtualenv of this name
+        return {}
+    from dotenv import dotenv_values
+
+    values = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=interpolate)
+    return {name: value for name, value in values.items() if value}

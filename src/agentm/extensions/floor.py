@@ -1,0 +1,13 @@
+"""The atoms that every stack gets, each unless another atom holds its role."""
+
+PROVIDERS = ("models", "llm_anthropic", "llm_openai", "llm_responses", "llm_embedded")
+FLOOR = (
+    *PROVIDERS,
+    "retry",
+    "operations_local",
+    "resources",
+    "system_prompt",
+    "command_parser",
+    "approval",
+)
+STORE = "session_store"  # joins the floor of a session that is to persist

@@ -1,0 +1,113 @@
+"""From the name of an atom to its checked module."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.session_config import AtomSpec
+from agentm.core.lib.calling import FAILURES
+from agentm.core.lib.documents import read_text
+from agentm.core.lib.problems import nearest, problem_from, suggest
+from agentm.extensions.places import CONTRIB, CONTRIB_FOLDER, packaged, shipped_atoms
+from agentm.extensions.validate import check_exports, check_source
+
+
+def import_atom(spec: AtomSpec, project: Path) -> tuple[Any, Path | None]:
+    """The atom's module and its file. Raises `ConfigError`."""
+    match module := spec.module:
+        case str() if is_dotted(module):
+            return _import_dotted(module, spec, project)
+        case str() | os.PathLike():
+            return _import_file(project / os.path.expanduser(module), spec)
+        case ModuleType(__file__=str(name)):
+            _require(check_source(read_text(Path(name)), Path(name)))
+            _require(check_exports(module, Path(name)))
+            return module, Path(name)
+    _require(check_exports(module, None))
+    return module, None
+
+
+def is_dotted(name: str) -> bool:
+    return not name.endswith(".py") and all(part.isidentifier() for part in name.split("."))
+
+
+def _import_dotted(name: str, spec: AtomSpec, project: Path) -> tuple[Any, Path]:
+    try:
+        return _import_module(name)
+    except ModuleNotFoundError:
+        in_project = project.joinpath(*name.split(".")).with_suffix(".py")
+        if name.startswith(f"{CONTRIB}.") and in_project.is_file():
+            return _import_file(in_project, spec)
+    known = packaged("atoms") | shipped_atoms()
+    fix = "`agentm list-extensions` shows what there is."
+    if near := nearest(name.rpartition(".")[2], known):
+        bare = "." not in name and spec.origin.line  # only manifests take bare names
+        fix = f"Did you mean {near if bare else known[near]!r}?"
+    raise ConfigError(spec.origin.problem(f"there is no atom {name!r}", about=name, fix=fix))
+
+
+@cache
+def _import_module(name: str) -> tuple[Any, Path]:
+    """Raises `ModuleNotFoundError` only if the atom itself is missing."""
+    top = name.partition(".")[0]
+    if top == "contrib":
+        name = f"agentm.shipped.{name}"
+    elif top != "agentm" and (CONTRIB_FOLDER / top).is_dir():
+        name = f"agentm.shipped.{CONTRIB}.{name}"
+    file = name
+    try:
+        found = importlib.util.find_spec(name)
+        if not found or not found.origin or not found.has_location:
+            raise ModuleNotFoundError(name=name)
+        file = found.origin
+        _require(check_source(read_text(Path(file)), Path(file)))
+        module = importlib.import_module(name)
+    except ConfigError:
+        raise
+    except FAILURES as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise ConfigError(problem_from(error, file)) from error
+    _require(check_exports(module, Path(file)))
+    return module, Path(file)
+
+
+def _import_file(file: Path, spec: AtomSpec) -> tuple[Any, Path]:
+    """Compiled from source, so that an edit always shows and the project gets no cache folder."""
+    file = Path(os.path.normpath(file))
+    if not os.path.lexists(file):
+        fix = suggest(file.name, (other.name for other in file.parent.glob("*.py")))
+        raise ConfigError(spec.origin.problem(f"there is no file {file}", fix=fix))
+    source = read_text(file)
+    name = f"agentm_atom_{hashlib.sha256(os.fsencode(file) + source.encode()).hexdigest()[:16]}"
+    if name not in sys.modules:
+        _require(check_source(source, file))
+        module = sys.modules[name] = ModuleType(name)  # type hints are resolved through it
+        module.__file__ = str(file)
+        try:
+            exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        except FAILURES as error:
+            del sys.modules[name]
+            raise ConfigError(_import_problem(error, file)) from error
+    _require(check_exports(sys.modules[name], file))
+    return sys.modules[name], file
+
+
+def _import_problem(error: BaseException, file: Path) -> Problem:
+    problem = problem_from(error, str(file))
+    if isinstance(error, ModuleNotFoundError) and (file.parent / f"{error.name}.py").exists():
+        message = f"an atom is one file, and may not import its neighbour {error.name}"
+        return Problem(message, problem.file, problem.line, "Share through the bus or a port.")
+    return problem
+
+
+def _require(problems: list[Problem]) -> None:
+    if problems:
+        raise ConfigError(*problems)

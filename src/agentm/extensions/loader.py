@@ -1,0 +1,152 @@
+"""From a session's config to its plan: every atom found, checked, configured and in order."""
+
+import copy
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.session_config import (
+    AgentSessionConfig,
+    Atom,
+    AtomLike,
+    AtomSpec,
+    Origin,
+    Plan,
+)
+from agentm.core.lib.configs import typed
+from agentm.core.lib.home import agentm_home
+from agentm.core.lib.problems import collecting
+from agentm.extensions.environment import load_environment
+from agentm.extensions.floor import FLOOR, PROVIDERS, STORE
+from agentm.extensions.importing import import_atom
+from agentm.extensions.manifests import expanded, read_scenario, with_config
+from agentm.extensions.order import role_problems, sort
+from agentm.extensions.places import BUILTIN, Places, shipped_atoms
+
+
+def load_scenario(
+    name: str, cwd: str | os.PathLike[str] = ".", *, trust: bool | None = None
+) -> list[AtomSpec]:
+    """A scenario's atoms, by its name or path, for `AgentSessionConfig.extensions`."""
+    places, problems = places_of(cwd, trust), list[Problem]()
+    atoms = read_scenario(places.find_scenario(name), places, problems).atoms
+    if problems:
+        raise ConfigError(*problems)
+    return atoms
+
+
+def compile_plan(config: AgentSessionConfig) -> Plan:
+    """The plan for a config, or a `ConfigError` with all that is wrong with it."""
+    plan, problems = draft_plan(config)
+    if problems:
+        raise ConfigError(*problems)
+    return plan
+
+
+def draft_plan(config: AgentSessionConfig) -> tuple[Plan, list[Problem]]:
+    """The plan of those atoms that are sound, and the problems of the others."""
+    draft = _Draft(places_of(config.cwd, config.trust))
+    scenario = None
+    if config.extensions:
+        draft.add(*(_as_spec(atom, "extensions") for atom in config.extensions))
+    elif not config.no_extensions:
+        if config.scenario:
+            scenario = draft.add_scenario(config.scenario)
+        else:
+            draft.discover()
+        draft.add_own_atoms()
+        draft.add(*(_as_spec(atom, "-e") for atom in config.extra_extensions))
+    if config.provider:
+        draft.add(_as_spec(config.provider, "provider"))
+    floor = PROVIDERS if config.no_extensions else FLOOR
+    atoms = draft.sorted((*floor, STORE) if config.persist else floor)
+    home, env = draft.places
+    return Plan(atoms, env.project, home, env, scenario), draft.problems
+
+
+def places_of(cwd: str | os.PathLike[str], trust: bool | None) -> Places:
+    project, home = Path(cwd).resolve(), agentm_home()
+    if not project.is_dir():
+        raise ConfigError(f"there is no folder {project}")
+    return Places(home, load_environment(project, home, trust))
+
+
+def _as_spec(atom: AtomLike, source: str) -> AtomSpec:
+    match atom:
+        case AtomSpec():
+            return atom
+        case (module, Mapping() as config):
+            return AtomSpec(module, config, Origin(source))
+    return AtomSpec(atom, {}, Origin(source))
+
+
+class _Draft:
+    def __init__(self, places: Places) -> None:
+        self.places = places
+        self.specs: list[AtomSpec] = []
+        self.problems: list[Problem] = []
+
+    def add(self, *specs: AtomSpec) -> None:
+        self.specs += specs
+
+    def add_scenario(self, name: str) -> str:
+        scenario = read_scenario(self.places.find_scenario(name), self.places, self.problems)
+        self.add(*scenario.atoms)
+        return scenario.name
+
+    def discover(self) -> None:
+        for name, module in shipped_atoms().items():
+            spec = AtomSpec(module, {}, Origin("discovered"))
+            if name not in FLOOR and not self.imported(spec).manifest.opt_in:
+                self.add(spec)
+
+    def add_own_atoms(self) -> None:
+        self.add(*(AtomSpec(file, {}, Origin("layered")) for file in self.places.own_atoms()))
+
+    def sorted(self, floor_names: tuple[str, ...]) -> tuple[Atom, ...]:
+        floor = [
+            self.imported(AtomSpec(f"{BUILTIN}.{n}", {}, Origin("floor"))) for n in floor_names
+        ]
+        declared = self.declared()
+        held = {role for atom in declared for role in atom.manifest.provides_role}
+        atoms = [atom for atom in floor if held.isdisjoint(atom.manifest.provides_role)] + declared
+        roles = {atom.manifest.name: atom.manifest.provides_role for atom in floor}
+        self.problems += role_problems(atoms, [role for each in roles.values() for role in each])
+        # An atom that failed to load would only show up again as a missing requirement.
+        ordered = sort(atoms, roles, self.problems if self.all_loaded else [])
+        configured = []
+        for atom in ordered:
+            with collecting(self.problems):
+                configured.append(self.configured(atom))
+        return tuple(configured)
+
+    def declared(self) -> list[Atom]:
+        """Mounting an atom again stacks it; but a role has one holder, which is reconfigured."""
+        loaded: list[Atom] = []
+        for spec in self.specs:
+            with collecting(self.problems):
+                loaded.append(self.imported(spec))
+        self.all_loaded = len(loaded) == len(self.specs)
+        named = {atom.file for atom in loaded if atom.spec.origin.file != "layered"}
+        atoms: dict[object, Atom] = {}
+        for index, atom in enumerate(loaded):
+            if atom.spec.origin.file == "layered" and (atom.file in named or atom.manifest.opt_in):
+                continue
+            key = atom.install if atom.manifest.provides_role else index
+            if first := atoms.get(key):
+                spec = with_config(first.spec, atom.spec.config, atom.spec.origin)
+                atom = Atom(atom.manifest, atom.install, None, atom.file, spec)
+            atoms[key] = atom
+        return list(atoms.values())
+
+    def imported(self, spec: AtomSpec) -> Atom:
+        module, file = import_atom(spec, self.places.env.project)
+        return Atom(module.MANIFEST, module.install, None, str(file or ""), spec)
+
+    def configured(self, atom: Atom) -> Atom:
+        manifest, origin, config = atom.manifest, atom.spec.origin, atom.spec.config
+        config = expanded(config, self.places.env, origin) if origin.line else copy.copy(config)
+        if manifest.config:
+            config = typed(config, manifest.config, origin, f"{manifest.name}'s config")
+        return Atom(manifest, atom.install, config, atom.file, atom.spec)

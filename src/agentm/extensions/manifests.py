@@ -1,0 +1,205 @@
+"""Reading a scenario's manifest, and its parents', into a list of atoms to mount."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta, Struct, structs
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.session_config import AtomSpec, Environment, Origin
+from agentm.core.lib.configs import typed
+from agentm.core.lib.documents import Place, parse_yaml, read_text
+from agentm.core.lib.problems import collecting, suggest
+from agentm.extensions.floor import FLOOR
+from agentm.extensions.places import BUILTIN, FoundScenario, Places, packaged, shipped_atoms
+
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+
+
+class Mount(Struct):
+    """One atom of a scenario."""
+
+    module: Annotated[str, Meta(description="A dotted path, or an atom's bare name")] = ""
+    local: Annotated[str, Meta(description="A .py file beside this manifest")] = ""
+    config: dict[str, Any] | None = None
+
+
+class Manifest(Struct):
+    """A scenario: which atoms to install, in what order, with what config."""
+
+    name: Annotated[str, Meta(description="The folder's name; in a variant, name:variant")] = ""
+    description: str = ""
+    extends: Annotated[str, Meta(description="The scenario to start from")] = ""
+    remove: Annotated[list[str] | None, Meta(description="The parent's atoms to drop")] = None
+    extensions: Annotated[list[str | Mount] | None, Meta(description="Atoms to add")] = None
+    config: Annotated[
+        dict[str, dict[str, Any]] | None, Meta(description="Settings to change, by atom")
+    ] = None
+
+
+class Scenario(NamedTuple):
+    name: str
+    description: str
+    atoms: list[AtomSpec]
+
+
+def read_scenario(
+    found: FoundScenario, places: Places, problems: list[Problem], children: tuple[Path, ...] = ()
+) -> Scenario:
+    """Adds to `problems` what it can read past, and raises `ConfigError` for the rest."""
+    return _Reader(found, places, problems).read(children)
+
+
+def atom_name(spec: AtomSpec) -> str:
+    module = spec.module
+    return module.stem if isinstance(module, Path) else str(module).rpartition(".")[2]
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings merge key by key; any other value replaces the old one."""
+    result = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both else value
+    return result
+
+
+def with_config(spec: AtomSpec, changes: Mapping[str, Any], origin: Origin) -> AtomSpec:
+    """The same atom, its mistakes now reported where it was last configured."""
+    if origin.file == spec.origin.file:
+        origin = structs.replace(origin, words={**spec.origin.words, **origin.words})
+    return AtomSpec(spec.module, merged(spec.config, changes), origin if changes else spec.origin)
+
+
+def expanded(value: Any, env: Environment, origin: Origin) -> Any:
+    """Fill in `${VAR}` and `${VAR:-default}`. `$${VAR}` stands for the text itself."""
+
+    def fill(match: re.Match[str]) -> str:
+        escaped, name, default = match.groups()
+        if escaped:
+            return match[0][1:]
+        if (found := env.endpoint(name) or default) is None:
+            fix = f"Set it, or write ${{{name}:-default}}; for the text itself, $${{{name}}}."
+            raise ConfigError(origin.problem(f"{name} is not set", about=match.string, fix=fix))
+        return found
+
+    if isinstance(value, Mapping):
+        return {key: expanded(item, env, origin) for key, item in value.items()}
+    if isinstance(value, list):
+        return [expanded(item, env, origin) for item in value]
+    return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
+
+
+class _Reader:
+    def __init__(self, found: FoundScenario, places: Places, problems: list[Problem]) -> None:
+        self.found, self.places, self.problems = found, places, problems
+        self.value, self.lines = parse_yaml(read_text(found.file), str(found.file))
+        self.shipped = shipped_atoms()
+
+    def read(self, children: tuple[Path, ...]) -> Scenario:
+        manifest = typed(self.value or {}, Manifest, self.origin(), "manifest")
+        if manifest.extensions is None and not manifest.extends:
+            fix = "List atoms under `extensions:`, or start from another with `extends: local`."
+            raise ConfigError(self.origin().problem("the scenario is empty", fix=fix))
+        self.check_name(manifest.name)
+        atoms = self.inherited(manifest.extends, children) if manifest.extends else []
+        for index, name in enumerate(manifest.remove or ()):
+            atoms = self.without(atoms, name, self.origin("remove", index))
+        for index, entry in enumerate(manifest.extensions or ()):
+            with collecting(self.problems):
+                atoms.append(self.mount(entry, self.origin("extensions", index)))
+        for name, changes in (manifest.config or {}).items():
+            with collecting(self.problems):
+                atoms = self.configured(atoms, name, self.anchored(changes))
+        return Scenario(self.found.name or str(self.found.file), manifest.description, atoms)
+
+    def check_name(self, name: str) -> None:
+        expected = self.found.name
+        if expected and name != expected and (name or ":" in expected):
+            message = f"by its folder and file, this manifest's name is {expected!r}"
+            self.problems.append(
+                self.origin("name").problem(message, fix=f"Write name: {expected}")
+            )
+
+    def inherited(self, parent: str, children: tuple[Path, ...]) -> list[AtomSpec]:
+        origin, lineage = self.origin("extends"), (*children, self.found.file)
+        try:
+            found = self.places.find_scenario(parent, child=self.found)
+        except ConfigError as error:
+            if type(error) is not ConfigError:
+                raise
+            raise ConfigError(
+                *(origin.problem(p.message, fix=p.fix) for p in error.problems)
+            ) from None
+        if found.file in lineage:
+            message = f"a cycle: {parent} extends this scenario in its turn"
+            raise ConfigError(origin.problem(message, fix="Drop one `extends`."))
+        return read_scenario(found, self.places, self.problems, lineage).atoms
+
+    def without(self, atoms: list[AtomSpec], name: str, origin: Origin) -> list[AtomSpec]:
+        kept = [atom for atom in atoms if name not in (atom_name(atom), atom.module)]
+        if len(kept) == len(atoms):
+            fix = suggest(name, map(atom_name, atoms))
+            if name in FLOOR:
+                fix = "It is a floor atom: configure it, or mount another that holds its role."
+            self.problems.append(origin.problem(f"the parent has no {name!r} to remove", fix=fix))
+        return kept
+
+    def mount(self, entry: str | Mount, origin: Origin) -> AtomSpec:
+        entry = Mount(entry) if isinstance(entry, str) else entry
+        if bool(entry.module) == bool(entry.local):
+            raise ConfigError(origin.problem("an entry needs either `module:` or `local:`"))
+        config = self.anchored(entry.config or {})
+        if file := entry.local or (entry.module.endswith(".py") and entry.module):
+            path = self.found.file.parent / f"{file.removesuffix('.py')}.py"
+            return AtomSpec(path, config, origin)
+        return AtomSpec(self.by_name(entry.module), config, origin)
+
+    def by_name(self, name: str) -> str | Path:
+        if "." in name or name in self.shipped:
+            return self.shipped.get(name, name)
+        return self.own_atom(name) or packaged("atoms").get(name, name)
+
+    def own_atom(self, name: str) -> Path | None:
+        return next((file for file in self.places.own_atoms()[::-1] if file.stem == name), None)
+
+    def configured(self, atoms: list[AtomSpec], name: str, changes: Any) -> list[AtomSpec]:
+        origin = self.origin("config", name)
+        if any(atom_name(atom) == name for atom in atoms):
+            return [with_config(a, changes, origin) if atom_name(a) == name else a for a in atoms]
+        if name in FLOOR:
+            return [AtomSpec(f"{BUILTIN}.{name}", changes, origin), *atoms]
+        if file := self.own_atom(name):
+            return [*atoms, AtomSpec(file, changes, origin)]
+        fix = suggest(name, [*map(atom_name, atoms), *FLOOR])
+        if name in self.shipped:
+            fix = "Add it under `extensions:`."
+        raise ConfigError(
+            origin.problem(f"there is no {name!r} in the stack to configure", fix=fix)
+        )
+
+    def anchored(self, value: Any) -> Any:
+        """`${SCENARIO_DIR}` means this manifest's folder, whichever scenario inherits it."""
+        if isinstance(value, dict):
+            return {key: self.anchored(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.anchored(item) for item in value]
+        folder = str(self.found.file.parent)
+        return value.replace("${SCENARIO_DIR}", folder) if isinstance(value, str) else value
+
+    def origin(self, *place: str | int) -> Origin:
+        value = self.value
+        for step in place:
+            value = value.get(step) if isinstance(value, dict) else value[step]
+        words = dict(reversed(list(self.words(value, place))))  # the first mention wins
+        return Origin(str(self.found.file), self.lines.get(place, 1), words)
+
+    def words(self, value: Any, place: Place) -> Iterator[tuple[str, int]]:
+        if isinstance(value, str) and place in self.lines:
+            yield value, self.lines[place]
+        elif isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from self.words(key, (*place, key))
+                yield from self.words(item, (*place, key))

@@ -1,0 +1,83 @@
+"""Roles and requirements: who may stand in a stack, and in what order."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from agentm.core.abi.errors import Problem
+from agentm.core.abi.session_config import Atom
+from agentm.core.lib.problems import nearest, suggest
+from agentm.extensions.places import shipped_atoms
+from agentm.extensions.validate import line_of
+
+
+def role_problems(atoms: Sequence[Atom], floor_roles: Sequence[str]) -> Iterator[Problem]:
+    holders: dict[str, Atom] = {}
+    known = {need for atom in atoms for need in atom.manifest.requires}.union(floor_roles)
+    for atom in atoms:
+        for role in atom.manifest.provides_role:
+            if (first := holders.setdefault(role, atom)) is not atom:
+                both = f"{first.manifest.name} and {atom.manifest.name}"
+                message = f"{both} both hold the role {role!r}"
+                yield atom.spec.origin.problem(message, fix="Remove one of them.")
+            # Roles are open, but a near miss would leave the default in force unnoticed.
+            elif role not in known and (near := nearest(role, floor_roles, cutoff=0.85)):
+                message = f"nothing uses the role {role!r}"
+                yield _in_manifest(atom, role, message, f"Did you mean {near!r}?")
+
+
+def sort(
+    atoms: Sequence[Atom], stand_ins: Mapping[str, Sequence[str]], problems: list[Problem]
+) -> tuple[Atom, ...]:
+    """Depth-first in declaration order, so that an atom moves only to precede its dependant.
+
+    `stand_ins` has the roles whose holder counts as the floor atom of each name.
+    """
+    needs = [iter(each) for each in _requirements(atoms, stand_ins, problems)]
+    placed: dict[int, Atom] = {}
+    for start, atom in enumerate(atoms):
+        path = {} if start in placed else {start: atom}  # no recursion, since chains can be long
+        while path:
+            current = next(reversed(path))
+            if (needed := next(needs[current], None)) is None:
+                placed[current] = path.pop(current)
+            elif needed in path:
+                problems.append(_cycle(list(path.values())[list(path).index(needed) :]))
+            elif needed not in placed:
+                path[needed] = atoms[needed]
+    return tuple(placed.values())
+
+
+def _requirements(
+    atoms: Sequence[Atom], stand_ins: Mapping[str, Sequence[str]], problems: list[Problem]
+) -> Iterator[list[int]]:
+    """For each atom, the positions of those that it requires."""
+    positions: defaultdict[str, list[int]] = defaultdict(list)
+    for index, atom in enumerate(atoms):
+        for name in {atom.manifest.name, *atom.manifest.provides_role}:
+            positions[name].append(index)
+    for index, atom in enumerate(atoms):
+        found: set[int] = set()
+        for need in atom.manifest.requires:
+            names = (need, *stand_ins.get(need, ()))
+            if not (holders := [i for name in names for i in positions.get(name, ())]):
+                problems.append(_missing(atom, need, list(positions)))
+            found.update(holders)
+        yield sorted(found - {index})
+
+
+def _missing(atom: Atom, need: str, present: list[str]) -> Problem:
+    shipped = shipped_atoms()
+    if need in shipped:
+        fix = f"Mount it: `- {need}` in the scenario, or -e {shipped[need]}"
+    else:
+        fix = suggest(need, [*present, *shipped]) or "Mount an atom of that name or role."
+    return _in_manifest(atom, need, f"it requires {need!r}, which is not in the stack", fix)
+
+
+def _cycle(atoms: list[Atom]) -> Problem:
+    names = " -> ".join(atom.manifest.name for atom in (*atoms, atoms[0]))
+    return _in_manifest(atoms[-1], "requires", f"a cycle: {names}", "Drop one of the requirements.")
+
+
+def _in_manifest(atom: Atom, word: str, message: str, fix: str) -> Problem:
+    return Problem(f"{atom.manifest.name}: {message}", atom.file, line_of(word, atom.file), fix)

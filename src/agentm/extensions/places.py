@@ -1,0 +1,145 @@
+"""Where atoms and scenarios are found by name."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.session_config import Environment
+from agentm.core.lib.problems import suggest
+from agentm.shipped import ROOT
+
+BUILTIN = "agentm.extensions.builtin"
+CONTRIB = "contrib.extensions"
+CONTRIB_FOLDER = ROOT / "contrib" / "extensions"
+SHIPPED_SCENARIOS = (ROOT / "scenarios", ROOT / "contrib" / "scenarios")
+
+
+class FoundScenario(NamedTuple):
+    name: str
+    file: Path
+    tier: str  # project, user, shipped or package
+
+
+def atom_files(folder: Path) -> list[Path]:
+    """Unlike a glob, this fails on a folder that cannot be read: a guard may be in it."""
+    try:
+        names = sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise ConfigError(Problem(f"cannot be read: {error.strerror}", str(folder))) from None
+    return [folder / name for name in names if name.endswith(".py") and name[0] not in "._"]
+
+
+def shipped_atoms() -> dict[str, str]:
+    """The dotted path of each builtin and flat contrib atom, by name."""
+    folders = {CONTRIB: CONTRIB_FOLDER, BUILTIN: Path(__file__).parent / "builtin"}
+    paths = {
+        f.stem: f"{package}.{f.stem}" for package, at in folders.items() for f in atom_files(at)
+    }
+    return dict(sorted(paths.items()))
+
+
+def packaged(group: str) -> dict[str, str]:
+    """The modules that installed packages offer. Scanning is slow, so it is the last resort."""
+    from importlib.metadata import entry_points
+
+    return {point.name: point.module for point in entry_points(group=f"agentm.{group}")}
+
+
+class Places(NamedTuple):
+    """The search paths of one project."""
+
+    home: Path
+    env: Environment
+
+    @property
+    def user_atoms(self) -> list[Path]:
+        return atom_files(self.home / "atoms")
+
+    @property
+    def project_atoms(self) -> list[Path]:
+        """Before any question of trust."""
+        folder = self.env.project / ".agentm"
+        return [] if folder == self.home.resolve() else atom_files(folder / "atoms")
+
+    def own_atoms(self) -> list[Path]:
+        """The user's and the project's atoms, which are layered on every scenario."""
+        files = self.project_atoms
+        return self.user_atoms + (files if files and self._trusts(*files) else [])
+
+    def scenarios(self) -> Iterator[FoundScenario]:
+        """Every manifest, in the order of precedence."""
+        for tier, folder in self._scenario_folders():
+            for directory in sorted(folder.glob("*/")):
+                yield from _manifests_in(directory.name, directory, tier)
+        for name, directory in _packaged_scenarios():
+            yield from _manifests_in(name, directory, "package")
+
+    def find_scenario(self, name: str, *, child: FoundScenario | None = None) -> FoundScenario:
+        """The manifest of a name or a path, which `child` extends if it is given."""
+        if "/" in name or name.endswith((".yaml", ".yml")) or name in (".", ".."):
+            return self._scenario_at(name, child)
+        found = [each for each in self._named(name) if not child or each.file != child.file]
+        if not found:
+            found = [each for each in self.scenarios() if each.name == name and each != child]
+        ours = [each for each in found if each.tier != "project"]
+        if found and found[0].tier == "project":
+            # Naming a scenario allows it, unless the user may have meant another of that name.
+            if ours and _same_files(found[0].file.parent, ours[0].file.parent):
+                return ours[0]
+            named = not ours and (child is None or child.tier == "project")
+            found = found if named or self._trusts(found[0].file) else ours
+        if not found:
+            fix = suggest(name, (each.name for each in self.scenarios()))
+            raise ConfigError(Problem(f"there is no scenario {name!r}", fix=fix))
+        return found[0]
+
+    def _named(self, name: str) -> Iterator[FoundScenario]:
+        base = name.partition(":")[0]
+        for tier, folder in self._scenario_folders():
+            yield from (
+                each for each in _manifests_in(base, folder / base, tier) if each.name == name
+            )
+
+    def _scenario_at(self, path: str, child: FoundScenario | None) -> FoundScenario:
+        file = (child.file.parent if child else self.env.project) / os.path.expanduser(path)
+        file = file / "manifest.yaml" if file.is_dir() else file
+        if not file.exists():
+            raise ConfigError(f"there is no manifest at {file}")
+        return FoundScenario("", file.resolve(), child.tier if child else "project")
+
+    def _scenario_folders(self) -> Iterator[tuple[str, Path]]:
+        others = {self.home / "scenarios": "user"} | dict.fromkeys(SHIPPED_SCENARIOS, "shipped")
+        for name in (".agentm/scenarios", "scenarios", "contrib/scenarios"):
+            if (folder := self.env.project / name) not in others:
+                yield "project", folder
+        yield from ((tier, folder) for folder, tier in others.items())
+
+    def _trusts(self, *files: Path) -> bool:
+        return self.env.trusts(*(os.path.relpath(file, self.env.project) for file in files))
+
+
+def _manifests_in(name: str, directory: Path, tier: str) -> Iterator[FoundScenario]:
+    for file in sorted(directory.glob("manifest.*"), key=lambda file: file.stem):
+        if file.suffix in (".yaml", ".yml"):
+            variant = file.stem.partition(".")[2]
+            yield FoundScenario(f"{name}:{variant}" if variant else name, file, tier)
+
+
+def _packaged_scenarios() -> Iterator[tuple[str, Path]]:
+    from importlib.util import find_spec
+
+    for name, module in packaged("scenarios").items():
+        if (spec := find_spec(module)) and spec.submodule_search_locations:
+            yield name, Path(next(iter(spec.submodule_search_locations)))
+
+
+def _same_files(one: Path, other: Path) -> bool:
+    def contents(folder: Path) -> dict[Path, bytes]:
+        files = (f for f in folder.rglob("*") if f.is_file() and "__pycache__" not in f.parts)
+        return {file.relative_to(folder): file.read_bytes() for file in files}
+
+    return contents(one) == contents(other)

@@ -1,0 +1,107 @@
+"""The contract of an atom's file: what it may import, and what it must export."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agentm.core.abi.errors import Problem
+from agentm.core.abi.extension import ExtensionManifest
+from agentm.core.lib.problems import problem_from, suggest
+from agentm.extensions.places import CONTRIB_FOLDER
+
+if TYPE_CHECKING:
+    import ast
+
+_ALLOWED = re.compile(r"agentm\.(core\.(abi|lib)\b|extensions\.(?!builtin\b|\*))")
+_RESTRICTED = re.compile(r"(agentm|contrib)\b")
+# Parsing every atom would slow each start, so only a file that could break a rule is parsed.
+_SUSPECT = re.compile(
+    r"from[\s\\]*\.|import_module|__import__|\n[ \t]+(?:Deny|Ask)\("
+    r"|(?:from|import|,)[\s\\]*(?:contrib|agentm(?!\.core\.(?:abi|lib)\b))\b"
+)
+
+
+def check_source(source: str, file: Path) -> list[Problem]:
+    """What is wrong with an atom that shows without running it."""
+    if not _SUSPECT.search(source):
+        return []
+    import ast
+
+    try:
+        nodes = list(ast.walk(ast.parse(source, str(file))))
+    except SyntaxError as error:
+        return [problem_from(error, str(file))]
+    return [problem for node in nodes for problem in _problems_of(node, file)]
+
+
+def check_exports(atom: object, file: Path | None) -> list[Problem]:
+    """What is wrong with an imported atom's `MANIFEST` and `install`."""
+    manifest, install = getattr(atom, "MANIFEST", None), getattr(atom, "install", None)
+    found: list[tuple[str, str, str]] = []  # the message, a word on its line, the fix
+    if not isinstance(manifest, ExtensionManifest):
+        stem = file.stem if file else "..."
+        fix = f'Add: MANIFEST = ExtensionManifest(name="{stem}", version="0.1.0")'
+        found.append(("an atom needs a MANIFEST", "MANIFEST", fix))
+    elif file and manifest.name != file.stem:
+        message = f"MANIFEST.name is {manifest.name!r}, but must be the file's stem"
+        found.append((message, "MANIFEST", f'Write name="{file.stem}", or rename the file.'))
+    if not callable(install):
+        near = suggest("install", [name for name in dir(atom) if name.lower().startswith("in")])
+        fix = "Rename the function to install." if near.startswith("Did") else ""
+        found.append(("an atom needs a function install(api, config)", "def in", fix))
+    elif not _takes_two(install):
+        found.append(("install must take (api, config), and not yield", "def install", ""))
+    return [Problem(text, str(file or atom), line_of(word, file), fix) for text, word, fix in found]
+
+
+def line_of(word: str, file: Path | str | None) -> int | None:
+    """The first line of a file that has this word."""
+    lines = Path(file).read_bytes().splitlines() if file else []
+    return next((number for number, line in enumerate(lines, 1) if word.encode() in line), None)
+
+
+def _takes_two(install: object) -> bool:
+    try:
+        inspect.signature(install).bind(None, None)  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    return not (inspect.isgeneratorfunction(install) or inspect.isasyncgenfunction(install))
+
+
+def _problems_of(node: "ast.AST", file: Path) -> Iterator[Problem]:
+    import ast
+
+    match node:
+        case ast.Expr(ast.Call(ast.Name("Deny" | "Ask" as name))):
+            message = f"this {name} is thrown away, so it stops nothing"
+            yield Problem(message, str(file), node.lineno, f"Write: return {name}(...)")
+        case ast.ImportFrom(level=level) if level and not _stays_in_package(file, level):
+            message = "an atom is one file, and may not import its neighbours"
+            yield Problem(message, str(file), node.lineno, "Share through the bus or a port.")
+        case ast.ImportFrom(module, names, 0):
+            yield from _forbidden([f"{module}.{alias.name}" for alias in names], file, node.lineno)
+        case ast.Import(names):
+            yield from _forbidden([alias.name for alias in names], file, node.lineno)
+        case ast.Call(
+            ast.Name("__import__" | "import_module") | ast.Attribute(attr="import_module"),
+            [ast.Constant(str(name)), *_],
+        ):
+            yield from _forbidden([name], file, node.lineno)
+
+
+def _forbidden(names: list[str], file: Path, line: int) -> Iterator[Problem]:
+    for name in names:
+        if _RESTRICTED.match(name) and not _ALLOWED.match(name):
+            fix = "Import from agentm.core.abi or agentm.core.lib; reach the rest through `api`."
+            yield Problem(f"an atom may not import {name}", str(file), line, fix)
+            return
+
+
+def _stays_in_package(file: Path, level: int) -> bool:
+    """A package under contrib, or one that pip installed, may import its own helpers."""
+    base = file.parents[min(level, len(file.parents)) - 1]
+    if file.is_relative_to(CONTRIB_FOLDER):
+        return CONTRIB_FOLDER in base.parents
+    return (base / "__init__.py").is_file() and not file.is_relative_to(Path(__file__).parent)
