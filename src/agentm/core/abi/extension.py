@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, Unpack, overload
 
 from msgspec import Struct
 
@@ -22,10 +22,14 @@ from agentm.core.abi.ports import Model, Operations, StreamFn
 from agentm.core.abi.session_config import Environment
 from agentm.core.abi.tool import Tool, ToolOptions
 
+if TYPE_CHECKING:  # which refuses a protocol as a `type[T]`
+    from typing_extensions import TypeForm as Port
+else:
+    Port = type
+
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
 F = TypeVar("F", bound=Callable[..., object] | Tool)
-Port = type[T] | Callable[..., T]  # type checkers refuse a protocol as a bare `type[T]`
 Scope = Literal["session", "tree"]
 CommandResult = str | Answer | UserMessage | None
 

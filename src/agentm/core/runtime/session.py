@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from msgspec import structs
 
@@ -19,7 +19,7 @@ from agentm.core.abi.events import (
     RunResult,
     RunStartEvent,
 )
-from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest, Port, T
+from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest, T
 from agentm.core.abi.messages import (
     AssistantMessage,
     Delta,
@@ -51,6 +51,9 @@ from agentm.core.runtime.bus import Bus
 from agentm.core.runtime.calls import answer_calls
 from agentm.core.runtime.log import InMemorySessionManager, Log
 from agentm.core.runtime.stack import Stack
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm as Port
 
 # A child cannot leave its parent's environment, or keep its log somewhere else.
 _BINDING_PORTS = (Operations, SessionManager)
@@ -308,12 +311,12 @@ class AgentSession:
     def has_port(self, port: object) -> bool:
         return port in self.stack.ports
 
-    def get_port(self, port: Port[T], stack: Stack | None = None) -> T:
+    def get_port(self, port: "Port[T]", stack: Stack | None = None) -> T:
         if self.parent and port in _BINDING_PORTS:
             return self.parent.get_port(port)
         return (stack or self.stack).port(port, lambda: self._default_port(port))
 
-    def _default_port(self, port: Port[T]) -> T:
+    def _default_port(self, port: "Port[T]") -> T:
         if port is StreamFn and (self.stack.providers or not self.parent):
             return cast(T, self._route)
         if self.parent:

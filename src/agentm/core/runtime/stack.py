@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, cast
 
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.events import Ask, Deny, Gate, Notice
-from agentm.core.abi.extension import Command, E, Port, Scope, T
+from agentm.core.abi.extension import Command, E, Scope, T
 from agentm.core.abi.ports import Model, Operations, StreamFn
 from agentm.core.abi.session_config import Atom
 from agentm.core.abi.tool import Tool, ToolOptions
@@ -21,6 +21,8 @@ from agentm.core.lib.tools import as_tool
 from agentm.core.runtime.bus import Handlers, add_handler
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm as Port
+
     from agentm.core.runtime.session import AgentSession
 
 
@@ -94,7 +96,7 @@ class Stack:
     def of_kind(self, kind: str) -> list[Registration]:
         return [each for each in self.registrations if each.kind == kind]
 
-    def port(self, port: Port[T], default: Callable[[], T]) -> T:
+    def port(self, port: "Port[T]", default: Callable[[], T]) -> T:
         if not self.installed:
             raise RuntimeError(
                 "ports are settled after install; ask in a handler, tool or on_start"
@@ -153,13 +155,13 @@ class AtomAPI:
         name = f"{model.provider}/{model.model}"
         self._stack.models[name] = self._record("model", name, model)
 
-    def register_port(self, port: Port[T], implementation: T) -> None:
+    def register_port(self, port: "Port[T]", implementation: T) -> None:
         self._stack.ports[port] = self._record("port", self._unsettle(port), implementation)
 
-    def wrap_port(self, port: Port[T], wrapper: Callable[[T], T]) -> None:
+    def wrap_port(self, port: "Port[T]", wrapper: Callable[[T], T]) -> None:
         self._stack.wrappers[port].append(self._record("wrapper", self._unsettle(port), wrapper))
 
-    def get_port(self, port: Port[T]) -> T:
+    def get_port(self, port: "Port[T]") -> T:
         return self.session.get_port(port, self._stack)
 
     def get_operations(self) -> Operations:
