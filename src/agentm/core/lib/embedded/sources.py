@@ -1,0 +1,41 @@
+"""What the name of an embedded model means, and where its file is kept."""
+
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from agentm.core.abi.errors import ConfigError, Problem
+
+DEFAULT = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_REPO = re.compile(r"(?P<name>\w[\w.-]*/\w[\w.-]*)(?::(?P<choice>.+))?", re.ASCII)
+
+
+class Repo(Struct, frozen=True):
+    """A repository on Hugging Face, and the quantisation or file that is wanted from it."""
+
+    name: str
+    choice: str = ""
+
+    def folder(self, home: Path) -> Path:
+        """Where the model is kept. The folder exists only once the model is whole."""
+        words = [*self.name.split("/"), *filter(None, [self.choice])]
+        return home / "models" / quote("--".join(words).lower(), safe="")
+
+    def stored(self, home: Path) -> Path | None:
+        """The file to load, which for a model in several parts is the first."""
+        return min(self.folder(home).rglob("*.gguf"), default=None)
+
+
+def source(name: str, cwd: Path) -> Path | Repo:
+    """Read `default`, `PATH.gguf` or `OWNER/REPO[:QUANT or FILE]`."""
+    repo = _REPO.fullmatch(DEFAULT if name == "default" else name)
+    if repo and repo["choice"]:
+        return Repo(repo["name"], repo["choice"])
+    if name.lower().endswith(".gguf"):
+        return cwd / Path(name).expanduser()
+    if repo:
+        return Repo(repo["name"])
+    fix = "Use embedded/default, embedded/PATH.gguf or embedded/OWNER/REPO[:QUANT or FILE]."
+    raise ConfigError(Problem(f"embedded/{name} names no model", fix=fix))
