@@ -1,6 +1,5 @@
 """The contract of an atom's file: what it may import, and what it must export."""
 
-import inspect
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from agentm.core.abi.errors import Problem
 from agentm.core.abi.extension import ExtensionManifest
+from agentm.core.lib.calling import takes
 from agentm.core.lib.problems import problem_from, suggest
 from agentm.extensions.places import CONTRIB_FOLDER
 
@@ -51,7 +51,7 @@ def check_exports(atom: object, file: Path | None) -> list[Problem]:
         near = suggest("install", [name for name in dir(atom) if name.lower().startswith("in")])
         fix = "Rename the function to install." if near.startswith("Did") else ""
         found.append(("an atom needs a function install(api, config)", "def in", fix))
-    elif not _takes_two(install):
+    elif not takes(install, 2):
         found.append(("install must take (api, config), and not yield", "def install", ""))
     return [Problem(text, str(file or atom), line_of(word, file), fix) for text, word, fix in found]
 
@@ -60,14 +60,6 @@ def line_of(word: str, file: Path | str | None) -> int | None:
     """The first line of a file that has this word."""
     lines = Path(file).read_bytes().splitlines() if file else []
     return next((number for number, line in enumerate(lines, 1) if word.encode() in line), None)
-
-
-def _takes_two(install: object) -> bool:
-    try:
-        inspect.signature(install).bind(None, None)  # type: ignore[arg-type]
-    except TypeError:
-        return False
-    return not (inspect.isgeneratorfunction(install) or inspect.isasyncgenfunction(install))
 
 
 def _problems_of(node: "ast.AST", file: Path) -> Iterator[Problem]:

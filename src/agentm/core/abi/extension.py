@@ -86,6 +86,7 @@ class Session(Protocol):
     model: str
     thinking: ThinkingLevel | None
     spent: Usage  # by the current or latest run, child sessions included
+    seconds_by_atom: Mapping[str, float]  # in handlers, over the whole tree
 
     @property
     def parent(self) -> "Session | None": ...
@@ -144,6 +145,9 @@ class Session(Protocol):
         If the store has a session of the given id, the child goes on from there.
         """
 
+    async def reload(self) -> None:
+        """Take up changed atoms and manifests, or raise `ConfigError` and go on as before."""
+
     async def shutdown(self) -> None: ...
 
 
@@ -186,8 +190,11 @@ class ExtensionAPI(Protocol):
     def on_start(self, callback: Callable[[], object]) -> None:
         """Do I/O once the log is open and before any input. If it raises, nothing starts."""
 
+    def on_reload(self, callback: Callable[[], object]) -> None:
+        """Read files again: a reload keeps an unchanged atom. If it raises, the reload fails."""
+
     def defer(self, callback: Callable[[], object]) -> None:
-        """Clean up when the session ends or is reloaded. The last deferred runs first."""
+        """Clean up when the session ends or drops this atom. The last deferred runs first."""
 
     async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         """A resource that all sessions share by key, closed when its last user ends."""

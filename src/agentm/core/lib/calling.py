@@ -24,6 +24,22 @@ async def call(function: Callable[..., object], *arguments: object) -> Any:
     return await result if result is not None and inspect.isawaitable(result) else result
 
 
+def takes(function: Any, count: int) -> bool:
+    """Would a call with so many arguments run the function's body? A generator's would not."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        return False
+    code = function.__code__ if inspect.isfunction(function) else None
+    if code and (code.co_argcount, code.co_kwonlyargcount) == (count, 0):
+        return True  # the usual case, without the cost of a signature
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # some built-ins have no signature
+    return True
+
+
 async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Like `asyncio.to_thread`, but with no pool to wait for, at a call or at exit."""
     future: Future[T] = Future()

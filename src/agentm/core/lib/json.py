@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from agentm.core.abi.messages import well_formed
 from agentm.core.abi.tool import Tool
 
 
@@ -22,7 +23,17 @@ def _as_json(value: object) -> object:
     return str(value)
 
 
-encode = msgspec.json.Encoder(enc_hook=_as_json).encode
+_encode = msgspec.json.Encoder(enc_hook=_as_json).encode
+
+
+def encode(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:  # lone surrogates, as in the name of a file that is not UTF-8
+        import json
+
+        builtins = msgspec.to_builtins(value, enc_hook=_as_json)
+        return well_formed(json.dumps(builtins, ensure_ascii=False)).encode()
 
 
 def plain(value: object) -> Any:

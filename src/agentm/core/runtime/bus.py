@@ -1,14 +1,15 @@
 """Dispatch, by the three rules: notices, rewrites and gates."""
 
-import inspect
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from time import perf_counter
+from typing import Any, NamedTuple, Self, TypeVar
 
 from agentm.core.abi.errors import AgentmError, AtomError
 from agentm.core.abi.events import Ask, Deny, Event, Gate, InputEvent, Notice, Rewrite, WarningEvent
 from agentm.core.abi.extension import E, Scope
-from agentm.core.lib.calling import FAILURES, call, describe
+from agentm.core.lib.calling import FAILURES, call, describe, takes
 
 R = TypeVar("R", bound=Rewrite)
 
@@ -18,59 +19,54 @@ class Subscription(NamedTuple):
     handler: Callable[[Any], object]
     scope: Scope
 
+    @classmethod
+    def checked(
+        cls, owner: str, event: type[E], handler: Callable[[E], object], scope: Any
+    ) -> Self:
+        """Reject a malformed subscription now: later it would be a guard that never fires."""
+        if not (isinstance(event, type) and issubclass(event, (Notice, Rewrite, Gate))):
+            raise TypeError(f"subscribe takes an event class, such as ToolCallEvent, not {event!r}")
+        if scope not in (None, "session", "tree"):
+            raise TypeError(f'scope is "session" or "tree", not {scope!r}')
+        if not takes(handler, 1):
+            raise TypeError(
+                f"a handler of {event.__name__} takes the event alone, and never yields"
+            )
+        return cls(owner, handler, scope or ("tree" if issubclass(event, Gate) else "session"))
+
     def blame(self, event: Event, error: BaseException) -> str:
         if isinstance(event, InputEvent) and isinstance(error, AgentmError):
             return str(error)  # a command's answer to whoever typed it
         return f"{self.owner} failed on {type(event).__name__}: {describe(error)}"
 
 
-Handlers = dict[type[Event], list[Subscription]]
-
-
-def add_handler(
-    handlers: Handlers, owner: str, event: type[E], handler: Callable[[E], object], scope: Any
-) -> Callable[[], None]:
-    """Reject a malformed subscription now: later it would only be a guard that never fires."""
-    if not (isinstance(event, type) and issubclass(event, Notice | Rewrite | Gate)):
-        raise TypeError(f"subscribe takes an event class, such as ToolCallEvent, not {event!r}")
-    if scope not in (None, "session", "tree"):
-        raise TypeError(f'scope is "session" or "tree", not {scope!r}')
-    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
-        raise TypeError(f"a handler of {event.__name__} must return, not yield")
-    try:
-        inspect.signature(handler).bind(None)
-    except TypeError:
-        raise TypeError(f"a handler of {event.__name__} takes one argument, the event") from None
-    except ValueError:
-        pass  # some built-ins have no signature
-    added = Subscription(
-        owner, handler, scope or ("tree" if issubclass(event, Gate) else "session")
-    )
-    handlers[event] = [*handlers.get(event, ()), added]
-
-    def unsubscribe() -> None:  # a new list, since a dispatch may be walking the old one
-        handlers[event] = [other for other in handlers[event] if other is not added]
-
-    return unsubscribe
+Hooks = dict[type[Event], list[Subscription]]
 
 
 class Bus:
-    """One session's bus. A reload replaces the atoms' handlers and keeps the clients'."""
+    """One session's bus, which has its atoms' handlers and then its clients'."""
 
-    def __init__(self, parent: "Bus | None") -> None:
-        self.atoms: Handlers = {}
-        self._clients: Handlers = {}
+    def __init__(self, parent: "Bus | None", atoms: Callable[[], Hooks]) -> None:
+        self._atoms = atoms
+        self._clients: Hooks = {}
         self._lineage: tuple[Bus, ...] = (*parent._lineage, self) if parent else (self,)
+        self.seconds: defaultdict[str, float] = parent.seconds if parent else defaultdict(float)
 
     def subscribe(
         self, event: type[E], handler: Callable[[E], object], *, scope: Scope | None = None
     ) -> Callable[[], None]:
-        return add_handler(self._clients, "the application", event, handler, scope)
+        added = Subscription.checked("the application", event, handler, scope)
+        self._clients[event] = [*self._clients.get(event, ()), added]
+
+        def unsubscribe() -> None:  # a new list, since a dispatch may be walking the old one
+            self._clients[event] = [other for other in self._clients[event] if other is not added]
+
+        return unsubscribe
 
     async def publish(self, event: Notice) -> None:
         for subscription in self._subscriptions(event, Notice):
             try:
-                if isinstance(await call(subscription.handler, event), Deny | Ask):
+                if isinstance(await self._call(subscription, event), Deny | Ask):
                     raise TypeError("a notice cannot be refused; subscribe to a gate")
             except FAILURES as error:
                 if not isinstance(event, WarningEvent):
@@ -79,7 +75,7 @@ class Bus:
     async def rewrite(self, event: R) -> R:
         for subscription in self._subscriptions(event, Rewrite):
             try:
-                if (replacement := await call(subscription.handler, event)) is not None:
+                if (replacement := await self._call(subscription, event)) is not None:
                     event = event.rewritten(replacement)
             except FAILURES as error:
                 raise AtomError(subscription.blame(event, error)) from error
@@ -89,7 +85,7 @@ class Bus:
         asks: list[Ask] = []
         for subscription in self._subscriptions(event, Gate):
             try:
-                objection = await call(subscription.handler, event)
+                objection = await self._call(subscription, event)
                 if not isinstance(objection, Deny | Ask | None):
                     raise TypeError(f"it returned {objection!r}, not Deny(...), Ask(...) or None")
             except FAILURES as error:
@@ -109,10 +105,16 @@ class Bus:
             logging.getLogger("agentm").warning("%s", text)  # no client would show it
         await self.publish(event)
 
+    async def _call(self, subscription: Subscription, event: Event) -> object:
+        began = perf_counter()
+        result = await call(subscription.handler, event)
+        self.seconds[subscription.owner] += perf_counter() - began
+        return result
+
     def _subscriptions(self, event: Event, rule: type[Event]) -> Iterator[Subscription]:
         """The root session's first; in each, those to the event before those to its whole rule."""
         for bus in self._lineage:
-            for handlers in (bus.atoms, bus._clients):
+            for handlers in (bus._atoms(), bus._clients):
                 for kind in (type(event), rule):
                     for subscription in handlers.get(kind, ()):
                         if bus is self or subscription.scope == "tree":

@@ -92,7 +92,7 @@ async def _questions(session: "AgentSession", event: ToolCallEvent) -> AsyncIter
     for parameter in event.tool.paths:
         value = event.arguments.get(parameter)
         for path in value if isinstance(value, tuple) else [] if value is None else [value]:
-            resolved = await session.get_port(Operations).files.resolve(path)
+            resolved = await session.stack.port(Operations).files.resolve(path)
             named = os.path.normpath(os.path.join(session.cwd, os.path.expanduser(path)))
             yield FileAccessEvent(session.id, resolved, named, effect)
 
@@ -102,13 +102,13 @@ async def _seek_approval(
 ) -> ToolResult | None:
     reasons = " ".join(ask.reason for ask in asks)
     root = session.root
-    if not root.has_port(Approver):
+    if not (root.config.approver or Approver in root.stack.index["port"]):
         return failure(
             "unapproved", f"Refused: this needs approval, and nobody can give it. {reasons}"
         )
     try:
         async with root.approving:
-            answer = await root.get_port(Approver)(event, asks)
+            answer = await (root.config.approver or root.stack.port(Approver))(event, asks)
     except FAILURES as error:
         return failure("unapproved", f"Refused: asking for approval failed: {describe(error)}")
     if answer is True:

@@ -30,6 +30,7 @@ from agentm.core.abi.messages import (
 )
 from agentm.core.abi.ports import StoredSession
 from agentm.core.lib.history import branch_of
+from agentm.core.lib.json import plain
 
 
 class Turn:
@@ -124,6 +125,8 @@ class Log:
         self._writing = asyncio.Lock()
 
     async def append(self, record: Record, parent: int | None = None) -> Entry:
+        if isinstance(record, Note):  # the same now as after a resume, whatever its author does
+            record = Note(record.topic, plain(record.data))
         async with self._writing:
             last = len(self._tree)
             entry = Entry(last + 1, last if parent is None else parent, time.time(), record)

@@ -1,18 +1,22 @@
 """The loop: look at the open turn in the log, and do the next thing."""
 
+import asyncio
 import os
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from agentm.core.abi.entries import Continue, ModelChoice, Setup, Stop
-from agentm.core.abi.errors import ProviderError
+from agentm.core.abi.errors import AtomError, ProviderError, StorageError
 from agentm.core.abi.events import (
+    Answer,
     DecideTurnActionEvent,
     DeltaEvent,
     Deny,
     RequestEvent,
     RequestFailedEvent,
+    RunStartEvent,
     SendEvent,
     ToolOfferEvent,
     TurnEndEvent,
@@ -46,7 +50,33 @@ async def step(session: "AgentSession") -> bool:
     return branch.stop is None or (branch.stop == Stop() and bool(branch.queued))
 
 
-async def abandon(session: "AgentSession", stop: Stop) -> None:
+async def run(
+    session: "AgentSession", begin: Callable[[], Awaitable[Answer | None]]
+) -> Answer | None:
+    await session.bus.publish(RunStartEvent(session.id))
+    if (answer := await begin()) is None:
+        while await step(session):
+            await asyncio.sleep(0)  # a model that never waits must not starve an interrupt
+    return answer
+
+
+async def finish(session: "AgentSession", work: Awaitable[Answer | None]) -> Stop:
+    """Wait for a run and say how it ended, with its log complete and on disk."""
+    try:
+        try:
+            answer = await work
+            stop = Stop("answered", output=answer.text) if answer else session.log.branch.stop
+        except asyncio.CancelledError:
+            stop = await _abandon(session, Stop("interrupted", "The run was interrupted.", True))
+        except AtomError as error:
+            stop = await _abandon(session, Stop("error", str(error), failed=True))
+        await session.log.stored.sync()
+    except StorageError as error:  # the log is as after a crash, and resumes in the same way
+        return Stop("error", str(error), failed=True)
+    return stop or Stop()
+
+
+async def _abandon(session: "AgentSession", stop: Stop) -> Stop:
     """End the run where it stands, leaving no call without a result."""
     branch = session.log.branch
     if turn := branch.turn:
@@ -56,6 +86,7 @@ async def abandon(session: "AgentSession", stop: Stop) -> None:
             await log_result(session, call, result)
     if branch.stop is None:
         await session.append(stop)
+    return stop
 
 
 async def refusal_to_send(session: "AgentSession", request: Request) -> str | None:

@@ -4,22 +4,22 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 from msgspec import structs
 
-from agentm.core.abi.entries import Continue, Entry, Header, ModelChoice, Queued, Record, Stop
-from agentm.core.abi.errors import AgentmError, AtomError, ConfigError, Problem, ProviderError
+from agentm.core.abi.entries import Continue, Entry, Header, ModelChoice, Queued, Record
+from agentm.core.abi.errors import AgentmError, ConfigError, Problem, ProviderError
 from agentm.core.abi.events import (
+    Answer,
     EntryEvent,
     InputEvent,
     InstallEvent,
     Notice,
     RunEndEvent,
     RunResult,
-    RunStartEvent,
 )
-from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest, T
+from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import (
     AssistantMessage,
     Delta,
@@ -33,11 +33,9 @@ from agentm.core.abi.messages import (
     UserMessage,
 )
 from agentm.core.abi.ports import (
-    Approver,
     Model,
     ModelResolver,
     OnDelta,
-    Operations,
     SessionManager,
     StreamFn,
 )
@@ -45,18 +43,11 @@ from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
 from agentm.core.abi.tool import Tool
 from agentm.core.lib.calling import FAILURES, describe
 from agentm.core.lib.history import RequestDigest, result_of
-from agentm.core.lib.problems import suggest
 from agentm.core.runtime import loop
 from agentm.core.runtime.bus import Bus
 from agentm.core.runtime.calls import answer_calls
-from agentm.core.runtime.log import InMemorySessionManager, Log
+from agentm.core.runtime.log import Log
 from agentm.core.runtime.stack import Stack
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm as Port
-
-# A child cannot leave its parent's environment, or keep its log somewhere else.
-_BINDING_PORTS = (Operations, SessionManager)
 
 
 class AgentSession:
@@ -76,12 +67,14 @@ class AgentSession:
         self.model = ""
         self.thinking: ThinkingLevel | None = None
         self.spent = Usage()
-        self.bus: Bus = Bus(parent.bus if parent else None)
         self.stack = Stack(self)
+        self.bus: Bus = Bus(parent.bus if parent else None, lambda: self.stack.index["hook"])
+        self.seconds_by_atom: Mapping[str, float] = self.bus.seconds
         self.digest = RequestDigest()
         self.approving = asyncio.Lock()  # the root's is the one queue of a whole tree
         self._children: set[AgentSession] = set()
-        self._run: asyncio.Task[RunResult] | None = None
+        self._running = asyncio.Lock()
+        self._work: asyncio.Task[Answer | None] | None = None
         self._open = False
 
     @classmethod
@@ -93,29 +86,41 @@ class AgentSession:
 
     async def start(self, plan: Plan | None = None) -> None:
         """The second half of `create`, for a client that subscribes before the start."""
-        from agentm.extensions.loader import compile_plan
-
         try:
-            await self.install(plan or compile_plan(self.config))
+            if problems := await self.install(plan or self._compile()):
+                raise ConfigError(*problems)
             await self._open_log()
             self._choose_model()
             await self.stack.start()
         except BaseException:
             await self.shutdown()
             raise
-        for atom in self.plan.atoms:
-            await self.bus.publish(InstallEvent(self.id, atom.manifest.name, atom.manifest.version))
+        await self._announce(self.plan.atoms)
 
-    async def install(self, plan: Plan) -> None:
+    async def install(self, plan: Plan) -> list[Problem]:
         """Let the atoms register, which does no I/O and needs no model."""
         self.plan, self.cwd, self.home, self.env = plan, plan.cwd, plan.home, plan.env
-        self.bus.atoms = self.stack.handlers
-        await self.stack.install(plan.atoms)
-        if self.config.approver:
-            self.stack.ports[Approver] = self.config.approver
+        return await self.stack.install(plan.atoms)
+
+    async def reload(self) -> None:
+        if self.parent:
+            raise AgentmError("only a root session can be reloaded")
+        plan, old = self._compile(), self.stack.apis
+        await self.stack.replace(plan.atoms)
+        self.plan = plan
+        await self._announce([api.atom for api in self.stack.apis if api not in old])
+
+    def _compile(self) -> Plan:
+        from agentm.extensions.loader import compile_plan
+
+        return compile_plan(self.config)
+
+    async def _announce(self, atoms: Sequence[Atom]) -> None:
+        for atom in atoms:
+            await self.bus.publish(InstallEvent(self.id, atom.manifest.name, atom.manifest.version))
 
     async def _open_log(self) -> None:
-        store = self.get_port(SessionManager)
+        store = self.stack.port(SessionManager)
         stored = await store.open(self.id) if self.config.resume else None
         if stored is None:
             if self.config.resume and not self.parent:
@@ -136,18 +141,17 @@ class AgentSession:
         self.model = (
             self.config.model
             or (logged and logged.model)
-            or next(reversed(self.stack.models), None)
-            or self.get_port(ModelResolver).default()
+            or next(reversed(self.stack.index["model"]), None)
+            or self.stack.port(ModelResolver).default()
         )
-        self._provider_of(self.model)
+        self.stack.provider_of(self.model)
 
     async def shutdown(self) -> None:
-        if self._run and self._run is not asyncio.current_task():
-            self.interrupt()
-            await asyncio.wait([self._run])
-        for child in list(self._children):
-            await child.shutdown()
-        await self.stack.close()
+        self.interrupt()
+        async with self._running:
+            for child in list(self._children):
+                await child.shutdown()
+            await self.stack.close(self.stack.apis)
         if self._open:
             self._open = False
             await self.log.stored.close()
@@ -184,7 +188,7 @@ class AgentSession:
 
     @property
     def running(self) -> bool:
-        return self._run is not None
+        return self._running.locked()
 
     async def prompt(self, message: str | UserMessage) -> RunResult:
         return await self._drive(lambda: self._accept(_as_message(message)))
@@ -219,51 +223,30 @@ class AgentSession:
 
     def interrupt(self) -> None:
         """End the current run, whose `prompt` then returns. The session stays usable."""
-        if self._run and not self._run.cancelling():
-            self._run.get_loop().call_soon(
-                self._run.cancel
-            )  # after its first step, at the earliest
+        if self._work and not self._work.cancelling():
+            self._work.cancel()
 
-    async def _drive(self, begin: Callable[[], Awaitable[RunResult | None]]) -> RunResult:
-        """Run in a task of its own, so that `interrupt` does not cancel the caller."""
+    async def _drive(self, begin: Callable[[], Awaitable[Answer | None]]) -> RunResult:
         if not self._open:
             raise AgentmError("the session is not open")
-        if self._run:
+        if self.running:
             raise AgentmError("the session is already running; queue() adds input to a run")
-        self._run = run = asyncio.create_task(self._run_to_end(begin))
-        run.add_done_callback(lambda _: setattr(self, "_run", None))
-        try:
-            return await asyncio.shield(run)
-        except asyncio.CancelledError:
-            self.interrupt()
-            await asyncio.wait([run])
-            raise
-
-    async def _run_to_end(self, begin: Callable[[], Awaitable[RunResult | None]]) -> RunResult:
-        self.spent, first = Usage(), len(self.entries)
-        result, stop = None, None
-        try:
-            await self.bus.publish(RunStartEvent(self.id))
-            if (result := await begin()) is None:
-                while await self.step():
-                    pass
-        except asyncio.CancelledError:
-            cast(asyncio.Task[Any], self._run).uncancel()
-            stop = Stop("interrupted", "The run was interrupted.", failed=True)
-        except AtomError as error:
-            stop = Stop("error", str(error), failed=True)
-        if stop:
-            await loop.abandon(self, stop)
-        await self.log.stored.sync()
-        stop = stop or self.log.branch.stop or Stop()
-        result = result or result_of(self.entries, first, stop, self.spent)
+        caller = cast(asyncio.Task[Any], asyncio.current_task())
+        self.spent, first, cancels = Usage(), len(self.entries), caller.cancelling()
+        async with self._running:
+            # In a task of its own, so that `interrupt` does not cancel the caller.
+            self._work = asyncio.create_task(loop.run(self, begin))
+            stop = await loop.finish(self, self._work)
+        result = result_of(self.entries, first, stop, self.spent)
         await self.bus.publish(RunEndEvent(self.id, result))
+        if caller.cancelling() > cancels:
+            raise asyncio.CancelledError
         return result
 
-    async def _accept(self, message: UserMessage) -> RunResult | None:
+    async def _accept(self, message: UserMessage) -> Answer | None:
         event = await self.bus.rewrite(InputEvent(self.id, message))
         if event.answer:
-            return RunResult(event.answer.text, "answered", usage=self.spent)
+            return event.answer
         branch = self.log.branch
         if branch.turn or branch.queued or message.key:
             await self.queue(event.message, key=message.key)
@@ -295,45 +278,24 @@ class AgentSession:
         if key not in self.log.branch.keys:
             await self.append(Queued(structs.replace(message, key=key)))
 
-    # Tools and ports
+    # Tools and models
 
     @property
     def tools(self) -> Mapping[str, Tool]:
-        return self.stack.tools
+        return self.stack.index["tool"]
 
     @property
     def commands(self) -> Mapping[str, Command]:
-        return self.stack.commands
+        return self.stack.index["command"]
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
         return (await answer_calls(self, [ToolCall(loop.new_call_id(), name, dict(arguments))]))[0]
 
-    def has_port(self, port: object) -> bool:
-        return port in self.stack.ports
-
-    def get_port(self, port: "Port[T]", stack: Stack | None = None) -> T:
-        if self.parent and port in _BINDING_PORTS:
-            return self.parent.get_port(port)
-        return (stack or self.stack).port(port, lambda: self._default_port(port))
-
-    def _default_port(self, port: "Port[T]") -> T:
-        if port is StreamFn and (self.stack.providers or not self.parent):
-            return cast(T, self._route)
-        if self.parent:
-            return self.parent.get_port(port)
-        if port is SessionManager:
-            return cast(T, InMemorySessionManager())
-        raise ConfigError(f"no atom in this stack provides {port.__name__}")
-
-    # Models
-
     def resolve_model(self, name: str) -> Model:
-        if self.parent and name not in self.stack.models:
-            return self.parent.resolve_model(name)
-        return self.get_port(ModelResolver).resolve(self.stack.models.get(name, name))
+        return self.stack.resolve_model(name)
 
     async def set_model(self, name: str, thinking: ThinkingLevel | None = None) -> None:
-        self._provider_of(name)
+        self.stack.provider_of(name)
         await self.append(ModelChoice(name, thinking))
         self.model, self.thinking = name, thinking
 
@@ -345,7 +307,7 @@ class AgentSession:
     async def send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         """Send a request that has passed the gates, and charge it to the whole lineage."""
         try:
-            reply = await self.get_port(StreamFn)(request, on_delta)
+            reply = await self.stack.port(StreamFn)(request, on_delta)
             usage = reply.usage
         except ProviderError:
             raise
@@ -356,18 +318,6 @@ class AgentSession:
             session.spent += usage
             session = session.parent
         return reply
-
-    async def _route(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
-        return await self._provider_of(request.model)(request, on_delta)
-
-    def _provider_of(self, model: str) -> StreamFn:
-        name = self.resolve_model(model).provider
-        if name in self.stack.providers:
-            return self.stack.providers[name]
-        if self.parent:
-            return self.parent._provider_of(model)
-        fix = suggest(name, self.stack.providers)
-        raise ConfigError(Problem(f"model {model!r}: there is no provider {name!r}", fix=fix))
 
 
 def _as_message(message: str | UserMessage) -> UserMessage:

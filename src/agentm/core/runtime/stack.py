@@ -1,190 +1,163 @@
-"""What a plan's atoms register in one session, and the API through which each does it."""
+"""A session's installed atoms, and which of their registrations win."""
 
 import fnmatch
-import inspect
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
-from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, cast
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial, reduce
+from typing import TYPE_CHECKING, Any, cast
 
-from agentm.core.abi.errors import ConfigError, Problem
-from agentm.core.abi.events import Ask, Deny, Gate, Notice
-from agentm.core.abi.extension import Command, E, Scope, T
-from agentm.core.abi.ports import Model, Operations, StreamFn
+from agentm.core.abi.errors import ConfigError, Problem, UntrustedError
+from agentm.core.abi.extension import T
+from agentm.core.abi.messages import AssistantMessage, Request
+from agentm.core.abi.ports import (
+    Model,
+    ModelResolver,
+    OnDelta,
+    Operations,
+    SessionManager,
+    StreamFn,
+)
 from agentm.core.abi.session_config import Atom
-from agentm.core.abi.tool import Tool, ToolOptions
 from agentm.core.lib.calling import FAILURES, call, describe
 from agentm.core.lib.problems import problems_in, suggest
-from agentm.core.lib.shared import borrow
-from agentm.core.lib.tools import as_tool
-from agentm.core.runtime.bus import Handlers, add_handler
+from agentm.core.runtime.api import AtomAPI
+from agentm.core.runtime.log import InMemorySessionManager
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm as Port
 
     from agentm.core.runtime.session import AgentSession
 
-
-class Registration(NamedTuple):
-    atom: Atom
-    kind: str
-    name: str
-    value: Any
+# A child cannot leave its parent's environment, or keep its log somewhere else.
+_BINDING_PORTS = (Operations, SessionManager)
 
 
 class Stack:
-    """All registrations in one place, so that dropping the stack undoes them."""
-
     def __init__(self, session: "AgentSession") -> None:
         self.session = session
-        self.registrations: list[Registration] = []
-        self.handlers: Handlers = {}
-        self.tools: dict[str, Tool] = {}
-        self.commands: dict[str, Command] = {}
-        self.providers: dict[str, StreamFn] = {}
-        self.models: dict[str, Model] = {}
-        self.ports: dict[object, Any] = {}
-        self.wrappers: defaultdict[object, list[Callable[[Any], Any]]] = defaultdict(list)
-        self.wrapped: dict[object, Any] = {}
-        self.installed = False
+        self.parent: Stack | None = session.parent.stack if session.parent else None
+        self.apis: list[AtomAPI] = []
+        self._memory = InMemorySessionManager()
 
-    async def install(self, atoms: tuple[Atom, ...]) -> None:
-        """Install every atom, or raise all that went wrong."""
-        problems: list[Problem] = []
+    @cached_property
+    def index(self) -> defaultdict[str, dict[Any, Any]]:
+        """By kind and key: the last registration or, of hooks and wrappers, all in order."""
+        index: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
+        for api in self.apis:
+            for kind, key, value in api.registrations:
+                if kind in ("hook", "wrapper"):
+                    index[kind].setdefault(key, []).append(value)
+                else:
+                    index[kind][key] = value
+        return index
+
+    def changed(self) -> None:
+        self.__dict__.pop("index", None)
+
+    async def install(self, atoms: Sequence[Atom]) -> list[Problem]:
+        """Become these atoms. One that is already here, with the same config, is kept as it is."""
+        unclaimed, apis, problems = list(self.apis), [], []
         for atom in atoms:
-            try:
-                await call(atom.install, AtomAPI(self, atom), atom.config)
-            except FAILURES as error:
-                problems += problems_in(atom, error)
-        if problems:
-            raise ConfigError(*problems)
-        self.installed = True
+            same = (atom.install, atom.config)
+            if api := next((a for a in unclaimed if (a.atom.install, a.atom.config) == same), None):
+                unclaimed.remove(api)
+            else:
+                api = AtomAPI(self.session, atom)
+                problems += await _attempt(atom, [partial(atom.install, api, atom.config)])
+            apis.append(api)
+        self.apis = apis
+        self.changed()
+        return problems
 
-    async def start(self) -> None:
-        for start in self.of_kind("start"):
-            try:
-                await call(start.value)
-            except FAILURES as error:
-                if isinstance(error, ConfigError):
-                    raise
-                raise ConfigError(*problems_in(start.atom, error)) from error
-        if problems := self.missing_tools():  # only now, since a start may register tools
+    async def start(self, running: Sequence[AtomAPI] = ()) -> None:
+        """Start the new atoms, and tell those already running of the reload."""
+        for api in self.apis:
+            if problems := await _attempt(api.atom, api.reloads if api in running else api.starts):
+                raise ConfigError(*problems)
+        # Only now, since a start may add tools. A child may have fewer than its rules name.
+        if not self.parent and (problems := self.missing_tools()):
             raise ConfigError(*problems)
+
+    async def replace(self, atoms: Sequence[Atom]) -> None:
+        """Install and start these in place of the present ones, or raise and change nothing."""
+        old = self.apis
+        try:
+            if problems := await self.install(atoms):
+                raise ConfigError(*problems)
+            await self.start(old)
+        except BaseException:
+            self.apis, old = old, self.apis
+            self.changed()
+            raise
+        finally:
+            await self.close([api for api in old if api not in self.apis])
+
+    async def close(self, apis: Sequence[AtomAPI]) -> None:
+        for api in reversed(apis):
+            while api.cleanups:
+                try:
+                    await call(api.cleanups.pop())
+                except FAILURES as error:
+                    await api.warn(
+                        f"{api.atom.manifest.name} failed to clean up: {describe(error)}"
+                    )
 
     def missing_tools(self) -> list[Problem]:
+        tools = self.index["tool"]
         return [
-            need.atom.spec.origin.problem(
-                f"{need.atom.manifest.name}: there is no tool {need.name!r}",
-                about=need.name,
-                fix=suggest(need.name, self.tools),
+            api.atom.spec.origin.problem(
+                f"{api.atom.manifest.name}: there is no tool {name!r}",
+                about=name,
+                fix=suggest(name, tools),
             )
-            for need in self.of_kind("needs")
-            if not fnmatch.filter(self.tools, need.name)
+            for api in self.apis
+            for name in api.needed_tools
+            if not fnmatch.filter(tools, name)
         ]
 
-    async def close(self) -> None:
-        cleanups = self.of_kind("cleanup")
-        self.registrations = []
-        for cleanup in reversed(cleanups):
-            try:
-                await call(cleanup.value)
-            except FAILURES as error:
-                text = f"{cleanup.atom.manifest.name} failed to clean up: {describe(error)}"
-                await self.session.bus.warn(self.session.id, text)
+    def port(self, port: "Port[T]") -> T:
+        if self.parent and port in _BINDING_PORTS:
+            return self.parent.port(port)
+        index = self.index
+        if port not in index["settled"]:
+            winner = index["port"][port] if port in index["port"] else self._default(port)
+            wrappers = index["wrapper"].get(port, ())
+            index["settled"][port] = reduce(lambda inner, wrap: wrap(inner), wrappers, winner)
+        return cast(T, index["settled"][port])
 
-    def of_kind(self, kind: str) -> list[Registration]:
-        return [each for each in self.registrations if each.kind == kind]
+    def resolve_model(self, name: str) -> Model:
+        if self.parent and name not in self.index["model"]:
+            return self.parent.resolve_model(name)
+        return self.port(ModelResolver).resolve(self.index["model"].get(name, name))
 
-    def port(self, port: "Port[T]", default: Callable[[], T]) -> T:
-        if not self.installed:
-            raise RuntimeError(
-                "ports are settled after install; ask in a handler, tool or on_start"
-            )
-        if port not in self.wrapped:
-            winner = self.ports[port] if port in self.ports else default()
-            self.wrapped[port] = reduce(
-                lambda inner, wrap: wrap(inner), self.wrappers[port], winner
-            )
-        return cast(T, self.wrapped[port])
+    def provider_of(self, model: str) -> StreamFn:
+        name, providers = self.resolve_model(model).provider, self.index["provider"]
+        if name in providers:
+            return cast(StreamFn, providers[name])
+        if self.parent:
+            return self.parent.provider_of(model)
+        fix = suggest(name, providers)
+        raise ConfigError(Problem(f"model {model!r}: there is no provider {name!r}", fix=fix))
+
+    def _default(self, port: Any) -> object:
+        if port is StreamFn and (self.index["provider"] or not self.parent):
+            return self._route
+        if self.parent:
+            return self.parent.port(port)
+        if port is SessionManager:
+            return self._memory
+        raise ConfigError(f"no atom in this stack provides {port.__name__}")
+
+    async def _route(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
+        return await self.provider_of(request.model)(request, on_delta)
 
 
-class AtomAPI:
-    """The `ExtensionAPI` of one atom, which is also its view of the bus."""
-
-    def __init__(self, stack: Stack, atom: Atom) -> None:
-        self._stack, self._atom = stack, atom
-        self.session = stack.session
-
-    @property
-    def bus(self) -> "AtomAPI":
-        return self
-
-    def subscribe(
-        self, event: type[E], handler: Callable[[E], object], *, scope: Scope | None = None
-    ) -> Callable[[], None]:
-        undo = add_handler(self._stack.handlers, self._atom.manifest.name, event, handler, scope)
-        self._record("hook", event.__name__, handler)
-        return undo
-
-    async def publish(self, event: Notice) -> None:
-        await self.session.bus.publish(event)
-
-    async def judge(self, event: Gate) -> Deny | tuple[Ask, ...]:
-        return await self.session.bus.judge(event)
-
-    def register_tool(self, tool: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
-        if tool is None:
-            return lambda function: self.register_tool(function, **options)
-        made = as_tool(tool, **options)
-        self._stack.tools[made.name] = self._record("tool", made.name, made)
-        return tool
-
-    def require_tools(self, *names: str) -> None:
-        if self.session.parent is None:  # a child may well have fewer tools than its rules name
-            for name in names:
-                self._record("needs", name, None)
-
-    def register_command(self, command: Command) -> None:
-        self._stack.commands[command.name] = self._record("command", command.name, command)
-
-    def register_provider(self, name: str, stream: StreamFn) -> None:
-        self._stack.providers[name] = self._record("provider", name, stream)
-
-    def register_model(self, model: Model) -> None:
-        name = f"{model.provider}/{model.model}"
-        self._stack.models[name] = self._record("model", name, model)
-
-    def register_port(self, port: "Port[T]", implementation: T) -> None:
-        self._stack.ports[port] = self._record("port", self._unsettle(port), implementation)
-
-    def wrap_port(self, port: "Port[T]", wrapper: Callable[[T], T]) -> None:
-        self._stack.wrappers[port].append(self._record("wrapper", self._unsettle(port), wrapper))
-
-    def get_port(self, port: "Port[T]") -> T:
-        return self.session.get_port(port, self._stack)
-
-    def get_operations(self) -> Operations:
-        return self.get_port(Operations)
-
-    def on_start(self, callback: Callable[[], object]) -> None:
-        self._record("start", "", callback)
-
-    def defer(self, callback: Callable[[], object]) -> None:
-        self._record("cleanup", "", callback)
-
-    async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        return await borrow(key, create, self.defer)
-
-    async def warn(self, text: str) -> None:
-        await self.session.bus.warn(self.session.id, text)
-
-    def _record(self, kind: str, name: str, value: T) -> T:
-        self._stack.registrations.append(Registration(self._atom, kind, name, value))
-        return value
-
-    def _unsettle(self, port: object) -> str:
-        if not inspect.isclass(port):
-            raise TypeError(f"a port is a class, such as StreamFn, not {port!r}")
-        self._stack.wrapped.pop(port, None)
-        return port.__name__
+async def _attempt(atom: Atom, steps: Iterable[Callable[[], object]]) -> list[Problem]:
+    try:
+        for step in steps:
+            await call(step)
+    except UntrustedError:
+        raise
+    except FAILURES as error:
+        return problems_in(atom, error)
+    return []

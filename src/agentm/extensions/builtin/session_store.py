@@ -1,11 +1,146 @@
-"""To be written."""
+"""Keeps each session's log in a private file under $AGENTM_HOME/sessions."""
 
+import fcntl
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from agentm.core.abi.entries import Entry, Header
+from agentm.core.abi.errors import StorageError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.ports import SessionManager, StoredSession
+from agentm.core.lib.calling import in_thread
+from agentm.core.lib.home import private_folder
+from agentm.core.lib.json import encode
+from agentm.core.lib.session_files import header_line, read_header, read_session, session_path
 
 MANIFEST = ExtensionManifest(
-    name="session_store", version="0.1.0", provides_role=("session_store",)
+    name="session_store", version="0.1.0", provides_role=("session_store",), opt_in=True
 )
 
 
+class _LogFile:
+    """Made at the first append, so that a session with no input leaves nothing behind."""
+
+    def __init__(self, path: Path, header: Header) -> None:
+        self.path, self.header = path, header
+        self._descriptor: int | None = None
+        self._closed = False
+        self._last = self._size = self._synced = 0
+        self._loaded: list[Entry] | None = []
+
+    def load(self) -> None:
+        with self._failing("opened"):
+            descriptor = self._hold()
+            _, self._loaded, self._size = read_session(self.path)
+            self._last = len(self._loaded)
+            self._cut_tail(descriptor)
+
+    async def read(self) -> Sequence[Entry]:
+        loaded, self._loaded = self._loaded, None
+        if loaded is None or len(loaded) != self._last:
+            return read_session(self.path).entries if self._last else []
+        return loaded
+
+    async def append(self, entry: Entry, *, after: int) -> None:
+        if self._closed or after != self._last:
+            raise StorageError(f"session {self.header.id} is closed, or has another writer")
+        line = memoryview((b"" if self._size else header_line(self.header)) + encode(entry) + b"\n")
+        with self._failing("written"):
+            descriptor = self._begin() if self._descriptor is None else self._descriptor
+            written = 0
+            try:
+                while written < len(line):
+                    written += os.pwrite(descriptor, line[written:], self._size + written)
+            except BaseException:
+                os.ftruncate(descriptor, self._size)
+                raise
+        self._size += written
+        self._last = entry.id
+
+    async def sync(self) -> None:
+        if self._descriptor is not None and self._synced < (size := self._size):
+            with self._failing("synced"):
+                await in_thread(self._flush, self._descriptor)
+            self._synced = size
+
+    async def close(self) -> None:
+        with suppress(StorageError):
+            await self.sync()
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor, self._closed = None, True
+
+    def _hold(self) -> int:
+        """The lock ends with the process, so a crash never leaves a session locked."""
+        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise StorageError(
+                f"session {self.header.id} is in use by another run\n"
+                f"  `agentm sessions fork {self.header.id}` makes a copy that you can resume."
+            ) from None
+        self._descriptor = descriptor
+        return descriptor
+
+    def _begin(self) -> int:
+        private_folder(self.path.parent)
+        descriptor = self._hold()
+        if read_header(self.path):
+            self._closed = True
+            raise StorageError(f"session {self.header.id} already exists")
+        os.ftruncate(descriptor, 0)
+        return descriptor
+
+    def _cut_tail(self, descriptor: int) -> None:
+        """Drop what a crash left unfinished; but keep aside anything with a whole line in it."""
+        if tail := os.pread(descriptor, os.fstat(descriptor).st_size - self._size, self._size):
+            if b"\n" in tail:
+                with self.path.with_suffix(".damaged").open("ab") as file:
+                    file.write(tail)
+            os.ftruncate(descriptor, self._size)
+
+    def _flush(self, descriptor: int) -> None:
+        os.fsync(descriptor)
+        if not self._synced:  # the file's name must reach the disk too
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+
+    @contextmanager
+    def _failing(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            message = f"the session's log cannot be {action}: {error.strerror} ({self.path})"
+            raise StorageError(message) from error
+
+
+class JsonlSessionManager:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+
+    async def create(self, header: Header) -> StoredSession:
+        if read_header(path := session_path(self._home, header.id)):
+            raise StorageError(f"session {header.id} already exists")
+        return _LogFile(path, header)
+
+    async def open(self, session_id: str) -> StoredSession | None:
+        if (header := read_header(path := session_path(self._home, session_id))) is None:
+            return None
+        log = _LogFile(path, header)
+        try:
+            log.load()
+        except BaseException:
+            await log.close()
+            raise
+        return log
+
+
 def install(api: ExtensionAPI, config: object) -> None:
-    pass
+    api.register_port(SessionManager, JsonlSessionManager(api.session.home))

@@ -34,8 +34,8 @@ def install(api: ExtensionAPI, config: Config) -> None:
     parts = [config.text.strip()]
 
     def read_context_files() -> None:
-        for path, text in api.get_port(ResourceLoader).context_files():
-            parts.append(f"Instructions from {path.name}:\n{text}")
+        files = api.get_port(ResourceLoader).context_files()
+        parts[1:] = (f"Instructions from {path.name}:\n{text}" for path, text in files)
 
     async def surroundings() -> str:
         """Logged once, so that the prompt stays the same, and cached, on any later day."""
@@ -56,4 +56,5 @@ def install(api: ExtensionAPI, config: Config) -> None:
 
     if config.context_files:
         api.on_start(read_context_files)
+        api.on_reload(read_context_files)
     api.bus.subscribe(RequestEvent, write_prompt)

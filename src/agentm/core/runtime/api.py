@@ -1,0 +1,118 @@
+"""The API that one atom is given. It records each registration, so that all can be undone."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+from agentm.core.abi.events import Ask, Deny, Gate, Notice
+from agentm.core.abi.extension import Command, E, Scope, T
+from agentm.core.abi.ports import Model, Operations, StreamFn
+from agentm.core.abi.session_config import Atom
+from agentm.core.abi.tool import ToolOptions
+from agentm.core.lib.shared import borrow
+from agentm.core.lib.tools import as_tool
+from agentm.core.runtime.bus import Subscription
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm as Port
+
+    from agentm.core.runtime.session import AgentSession
+
+
+class Registration(NamedTuple):
+    kind: str
+    key: Any  # a name, a port or an event class
+    value: Any
+
+
+class AtomAPI:
+    """Implements `ExtensionAPI`, and is also that atom's view of the bus."""
+
+    def __init__(self, session: "AgentSession", atom: Atom) -> None:
+        self.session, self.atom = session, atom
+        self.registrations: list[Registration] = []
+        self.starts: list[Callable[[], object]] = []
+        self.reloads: list[Callable[[], object]] = []
+        self.cleanups: list[Callable[[], object]] = []
+        self.needed_tools: list[str] = []
+
+    @property
+    def bus(self) -> "AtomAPI":
+        return self
+
+    def subscribe(
+        self, event: type[E], handler: Callable[[E], object], *, scope: Scope | None = None
+    ) -> Callable[[], None]:
+        subscription = Subscription.checked(self.atom.manifest.name, event, handler, scope)
+        self._register("hook", event, subscription)
+
+        def unsubscribe() -> None:
+            self.registrations = [r for r in self.registrations if r.value is not subscription]
+            self.session.stack.changed()
+
+        return unsubscribe
+
+    async def publish(self, event: Notice) -> None:
+        await self.session.bus.publish(event)
+
+    async def judge(self, event: Gate) -> Deny | tuple[Ask, ...]:
+        return await self.session.bus.judge(event)
+
+    def register_tool(self, tool: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+        if tool is None:
+            return lambda function: self.register_tool(function, **options)
+        made = as_tool(tool, **options)
+        self._register("tool", made.name, made)
+        return tool
+
+    def require_tools(self, *names: str) -> None:
+        self.needed_tools += names
+
+    def register_command(self, command: Command) -> None:
+        self._register("command", command.name, command)
+
+    def register_provider(self, name: str, stream: StreamFn) -> None:
+        self._register("provider", name, stream)
+
+    def register_model(self, model: Model) -> None:
+        self._register("model", f"{model.provider}/{model.model}", model)
+
+    def register_port(self, port: "Port[T]", implementation: T) -> None:
+        self._register("port", _checked(port), implementation)
+
+    def wrap_port(self, port: "Port[T]", wrapper: Callable[[T], T]) -> None:
+        self._register("wrapper", _checked(port), wrapper)
+
+    def get_port(self, port: "Port[T]") -> T:
+        if self not in self.session.stack.apis:
+            raise RuntimeError("ports are settled after install: ask in a handler or on_start")
+        return self.session.stack.port(port)
+
+    def get_operations(self) -> Operations:
+        return self.get_port(Operations)
+
+    def on_start(self, callback: Callable[[], object]) -> None:
+        self.starts.append(callback)
+
+    def on_reload(self, callback: Callable[[], object]) -> None:
+        self.reloads.append(callback)
+
+    def defer(self, callback: Callable[[], object]) -> None:
+        self.cleanups.append(callback)
+
+    async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        return await borrow(key, create, self.defer)
+
+    async def warn(self, text: str) -> None:
+        await self.session.bus.warn(self.session.id, text)
+
+    def _register(self, kind: str, key: object, value: object) -> None:
+        self.registrations.append(Registration(kind, key, value))
+        self.session.stack.changed()
+
+
+def _checked(port: object) -> object:
+    if not inspect.isclass(port):
+        raise TypeError(f"a port is a class, such as StreamFn, not {port!r}")
+    return port
