@@ -1,1 +1,59 @@
-def main() -> None: ...
+"""The `agentm` command. Each subcommand is a module with a typer `app`, imported when called."""
+
+import gc
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+COMMANDS = {
+    "list-extensions": "List the atoms that can be mounted",
+    "list-scenarios": "List the scenarios",
+    "explain": "Show a scenario's stack, tools and prompt",
+    "check": "Find every problem in a scenario or a file",
+    "new": "Start an atom or a scenario",
+    "schema": "Print the JSON Schema of manifests",
+    "trust": "Allow this folder's own code to run",
+    "trace": "Show what a run did, and what it cost",
+}
+
+FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+
+
+def main() -> NoReturn:
+    name, arguments = "", sys.argv[1:]
+    if arguments and arguments[0] in COMMANDS:
+        name, *arguments = arguments
+    launch(f"agentm.cli.{name.replace('-', '_') or 'run'}", f"agentm {name}".strip(), arguments)
+
+
+def launch(module: str, program: str, arguments: list[str]) -> NoReturn:
+    """Run a module's `app`, and turn whatever ends it into a message and an exit code."""
+    # Start-up makes many objects and little garbage, so frequent collections only slow it.
+    gc.set_threshold(200_000)
+    debug = "--debug" in arguments
+    try:
+        import_module(module).app([word for word in arguments if word != "--debug"], program)
+        sys.exit()
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:  # as after `| head`; the flush at exit must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(FAILED)
+    except Exception as error:
+        if debug:
+            raise
+        sys.exit(_report(error))
+    finally:
+        gc.freeze()  # and so does the one at exit
+
+
+def _report(error: Exception) -> int:
+    from agentm.core.abi.errors import AgentmError, ConfigError
+    from agentm.core.lib.calling import describe
+    from agentm.core.lib.printable import printable
+
+    hint = "" if isinstance(error, AgentmError | OSError) else "\n  --debug shows the traceback."
+    for text in error.problems if isinstance(error, ConfigError) else [describe(error)]:
+        print(printable(f"error: {text}{hint}"), file=sys.stderr)
+    return MISUSED if isinstance(error, ConfigError) else FAILED

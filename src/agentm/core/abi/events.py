@@ -116,6 +116,14 @@ class RetryEvent(Notice, frozen=True):
     delay: float
 
 
+class CompletionEvent(Notice, frozen=True):
+    """A request made outside the conversation has ended. `reply` is None if it failed."""
+
+    model: str
+    seconds: float
+    reply: AssistantMessage | None
+
+
 class EntryEvent(Notice, frozen=True):
     """The log grew: by a message, the start of a call, a result, a decision or a note."""
 

@@ -18,7 +18,7 @@ from agentm.core.abi.messages import (
     Usage,
     UserMessage,
 )
-from agentm.core.abi.ports import Model, Operations, StreamFn
+from agentm.core.abi.ports import Model, Operations, Question, StreamFn
 from agentm.core.abi.session_config import Environment
 from agentm.core.abi.tool import Tool, ToolOptions
 
@@ -130,6 +130,9 @@ class Session(Protocol):
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
         """Call a tool outside the conversation, by the same path as the model's calls."""
+
+    async def ask(self, question: Question) -> str | None:
+        """Ask the user, in turn with all other questions. None if nobody answers."""
 
     async def spawn(
         self,

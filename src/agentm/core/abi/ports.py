@@ -92,3 +92,17 @@ class Approver(Protocol):
     """Answers for the user when gates ask. Only True lets the call run."""
 
     async def __call__(self, call: ToolCallEvent, asks: Sequence[Ask], /) -> bool | Deny: ...
+
+
+class Question(Struct, frozen=True):
+    """For a person. With no choices it takes any text; `detail` is a command, a diff or such."""
+
+    text: str
+    detail: str = ""
+    choices: tuple[str, ...] = ()
+
+
+class User(Protocol):
+    """The person at whichever client. The answer is a choice or text, or None if they decline."""
+
+    async def __call__(self, question: Question, /) -> str | None: ...

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from agentm.core.abi.errors import Problem, UntrustedError
 from agentm.core.abi.messages import ThinkingLevel
-from agentm.core.abi.ports import Approver
+from agentm.core.abi.ports import Approver, User
 
 if TYPE_CHECKING:
     from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
@@ -50,6 +50,7 @@ class AgentSessionConfig(Struct, frozen=True, kw_only=True):
     persist: bool = False  # store the log on disk, unless an atom names another store
     trust: bool | None = None  # the project's own code: run it, skip it, or as was decided
     approver: Approver | None = None
+    user: User | None = None
 
 
 class Environment(Struct, frozen=True):

@@ -107,7 +107,7 @@ async def _seek_approval(
             "unapproved", f"Refused: this needs approval, and nobody can give it. {reasons}"
         )
     try:
-        async with root.approving:
+        async with root.asking:
             answer = await (root.config.approver or root.stack.port(Approver))(event, asks)
     except FAILURES as error:
         return failure("unapproved", f"Refused: asking for approval failed: {describe(error)}")

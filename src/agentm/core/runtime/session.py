@@ -12,6 +12,7 @@ from agentm.core.abi.entries import Continue, Entry, Header, ModelChoice, Queued
 from agentm.core.abi.errors import AgentmError, ConfigError, Problem, ProviderError
 from agentm.core.abi.events import (
     Answer,
+    CompletionEvent,
     EntryEvent,
     InputEvent,
     InstallEvent,
@@ -36,6 +37,7 @@ from agentm.core.abi.ports import (
     Model,
     ModelResolver,
     OnDelta,
+    Question,
     SessionManager,
     StreamFn,
 )
@@ -71,7 +73,7 @@ class AgentSession:
         self.bus: Bus = Bus(parent.bus if parent else None, lambda: self.stack.index["hook"])
         self.seconds_by_atom: Mapping[str, float] = self.bus.seconds
         self.digest = RequestDigest()
-        self.approving = asyncio.Lock()  # the root's is the one queue of a whole tree
+        self.asking = asyncio.Lock()  # the root's is the one queue of a whole tree
         self._children: set[AgentSession] = set()
         self._running = asyncio.Lock()
         self._work: asyncio.Task[Answer | None] | None = None
@@ -291,6 +293,10 @@ class AgentSession:
     async def call_tool(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
         return (await answer_calls(self, [ToolCall(loop.new_call_id(), name, dict(arguments))]))[0]
 
+    async def ask(self, question: Question) -> str | None:
+        async with self.root.asking:
+            return await user(question) if (user := self.root.config.user) else None
+
     def resolve_model(self, name: str) -> Model:
         return self.stack.resolve_model(name)
 
@@ -302,7 +308,13 @@ class AgentSession:
     async def complete(self, request: Request) -> AssistantMessage:
         if (refusal := await loop.refusal_to_send(self, request)) is not None:
             raise ProviderError(refusal)
-        return await self.send(request, _ignore)
+        began, reply = time.perf_counter(), None
+        try:
+            reply = await self.send(request, _ignore)
+            return reply
+        finally:
+            seconds = time.perf_counter() - began
+            await self.bus.publish(CompletionEvent(self.id, request.model, seconds, reply))
 
     async def send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         """Send a request that has passed the gates, and charge it to the whole lineage."""

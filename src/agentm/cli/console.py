@@ -1,0 +1,95 @@
+"""Plain output, and plain questions for the person at the terminal."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from agentm.core.abi.errors import UntrustedError
+from agentm.core.abi.ports import Question
+from agentm.core.lib.home import agentm_home
+from agentm.core.lib.json import encode
+from agentm.core.lib.printable import printable
+from agentm.extensions.environment import set_trust
+
+T = TypeVar("T")
+
+_TERMINAL = "/dev/tty"  # standard input may be a pipe
+
+
+def say(text: str = "") -> None:
+    """To standard output, for a person to read."""
+    print(printable(text))
+
+
+def tell(text: str, end: str = "\n") -> None:
+    """To standard error, which carries all that is not the answer."""
+    sys.stderr.write(printable(text) + end)
+    sys.stderr.flush()
+
+
+def print_json(value: object) -> None:
+    sys.stdout.buffer.write(encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def print_table(rows: Iterable[Sequence[str]], indent: str = "") -> None:
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        say(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def has_terminal() -> bool:
+    """Is there someone who would see a question, and could answer it?"""
+    try:
+        return sys.stderr.isatty() and os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+async def ask(question: Question) -> str | None:
+    """Takes a choice by its number or its first letters. Any other answer declines."""
+    tell("\n".join(filter(None, ("", question.text, question.detail))))
+    menu = "  ".join(f"[{n}] {choice}" for n, choice in enumerate(question.choices, 1))
+    typed = await _read_line(f"{menu} > ".lstrip())
+    if not typed or not question.choices:
+        return typed or None
+    for number, choice in enumerate(question.choices, 1):
+        if typed == str(number) or choice.lower().startswith(typed.lower()):
+            return choice
+    return None
+
+
+async def with_trust(attempt: Callable[[bool | None], Awaitable[T]], trust: bool | None) -> T:
+    """Try something that may need the project's own code. At a terminal, ask once about it."""
+    try:
+        return await attempt(trust)
+    except UntrustedError as error:
+        if not has_terminal():
+            raise
+        text = f"{error.folder} has files that would run code or set an endpoint:"
+        choices = ("Yes, trust this folder", "No, run without them", "Quit")
+        answer = await ask(Question(text, "\n".join(f"  {file}" for file in error.files), choices))
+        if answer not in choices[:2]:
+            raise
+        if answer == choices[0]:
+            set_trust(Path(error.folder), agentm_home(), True)
+        return await attempt(answer == choices[0])
+
+
+async def _read_line(prompt: str) -> str:
+    import termios
+
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    with open(_TERMINAL, "rb", buffering=0) as terminal:
+        termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed earlier answers nothing
+        tell(prompt, end="")
+        loop.add_reader(terminal, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            loop.remove_reader(terminal)
+        return terminal.read(4096).decode(errors="replace").strip()

@@ -1,0 +1,71 @@
+"""The options that several commands share."""
+
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.session_config import AtomSpec, Origin
+
+DEFAULT_SCENARIO = "local"
+
+Scenario = Annotated[
+    str | None,
+    typer.Option(
+        "--scenario", "-s", metavar="NAME|PATH", help="The stack of atoms. [default: local]"
+    ),
+]
+Extensions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--extension",
+        "-e",
+        metavar="ATOM[:JSON]",
+        help="Stack an atom on top, by dotted path or file, with its config. Repeatable.",
+    ),
+]
+ModelName = Annotated[
+    str | None,
+    typer.Option("--model", "-m", metavar="NAME", help="A profile, or provider/model."),
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve whatever would be asked.")]
+Trust = Annotated[
+    bool | None,
+    typer.Option("--trust/--no-trust", help="Run this folder's own code this once, or skip it."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def new_app() -> typer.Typer:
+    """Plain help and plain errors, which need no import of rich."""
+    return typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+def parse_extensions(options: list[str] | None) -> list[AtomSpec]:
+    return [_parse_extension(option) for option in options or ()]
+
+
+def flag_atom(flag: str, name: str, **config: Any) -> list[AtomSpec]:
+    """The builtin atom that a flag stands for, or nothing if none of its values was given."""
+    config = {key: value for key, value in config.items() if value is not None}
+    return [AtomSpec(f"agentm.extensions.builtin.{name}", config, Origin(flag))] if config else []
+
+
+def comma_list(text: str | None) -> list[str] | None:
+    return None if text is None else text.replace(",", " ").split()
+
+
+def _parse_extension(option: str) -> AtomSpec:
+    module, _, config = option.partition(":")
+    try:
+        return AtomSpec(module, msgspec.json.decode(config or "{}", type=dict), Origin("-e"))
+    except msgspec.DecodeError as error:
+        fix = f"""Quote it for the shell: -e {module}:'{{"key": "value"}}'"""
+        problem = Problem(f"the config of {module} is not a JSON object: {error}", "-e", fix=fix)
+        raise ConfigError(problem) from None

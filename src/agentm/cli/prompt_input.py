@@ -1,0 +1,59 @@
+"""Putting a prompt together from arguments, standard input and image files."""
+
+import select
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from agentm.cli import COMMANDS
+from agentm.cli.console import tell
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.messages import Image, Text, UserMessage
+from agentm.core.lib.problems import nearest
+
+MAX_INPUT_BYTES = 20_000_000
+
+
+def read_prompt(
+    option: str | None, words: Sequence[str], images: Sequence[Path]
+) -> UserMessage | None:
+    if words and option is None:
+        _refuse_misspelt_command(words)
+    typed = " ".join(filter(None, (option, *words)))
+    text = "\n\n".join(part for part in (typed, _read_piped()) if part.strip())
+    content = (*([Text(text)] if text else []), *map(_read_image, images))
+    return UserMessage(content) if content else None
+
+
+def _refuse_misspelt_command(words: Sequence[str]) -> None:
+    """`agentm list-extension` should not be paid for as a prompt."""
+    if len(words) == 1 and " " not in words[0] and (near := nearest(words[0], COMMANDS, 0.85)):
+        fix = f"Did you mean `agentm {near} ...`? To send it as a prompt, use -p."
+        raise ConfigError(Problem(f"{words[0]!r} is not a command here", fix=fix))
+
+
+def _read_piped() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    if not select.select([sys.stdin], [], [], 2)[0]:
+        tell("Waiting for standard input. If there is none, add: </dev/null")
+    data = _within_limit(sys.stdin.buffer.read(MAX_INPUT_BYTES + 1), "standard input")
+    if b"\0" in data:
+        fix = "Pipe UTF-8 text, or attach a picture with --image."
+        raise ConfigError(Problem("standard input is not UTF-8 text", fix=fix))
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def _read_image(path: Path) -> Image:
+    try:
+        with path.open("rb") as file:
+            return Image(_within_limit(file.read(MAX_INPUT_BYTES + 1), str(path)))
+    except (OSError, ValueError) as error:
+        raise ConfigError(Problem(getattr(error, "strerror", str(error)), str(path))) from None
+
+
+def _within_limit(data: bytes, source: str) -> bytes:
+    if len(data) > MAX_INPUT_BYTES:
+        fix = "Save it to a file, and let the model search and read that."
+        raise ConfigError(Problem(f"{source} is over {MAX_INPUT_BYTES:,} bytes", fix=fix))
+    return data

@@ -1,0 +1,117 @@
+"""`agentm [PROMPT]`: run a scenario."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from msgspec import structs
+
+from agentm import __version__
+from agentm.cli import COMMANDS, console, one_shot, options
+from agentm.cli.options import comma_list, flag_atom
+from agentm.cli.prompt_input import read_prompt
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.messages import ThinkingLevel, UserMessage
+from agentm.core.abi.session_config import AgentSessionConfig
+from agentm.core.lib.approving import approver_for
+from agentm.core.lib.home import agentm_home
+from agentm.core.lib.session_files import find_session, read_header
+from agentm.core.runtime.session import AgentSession
+
+app = options.new_app()
+
+Mode = Literal["text", "json"]
+_COMMAND_LIST = "\n".join(f"  {name:17}{summary}" for name, summary in COMMANDS.items())
+
+
+@app.command(epilog=f"\b\nCommands, each with its own --help:\n{_COMMAND_LIST}")
+def run(
+    words: Annotated[list[str] | None, typer.Argument(metavar="[PROMPT]", hidden=True)] = None,
+    prompt: Annotated[
+        str | None, typer.Option("--prompt", "-p", help="The prompt. Piped input is added to it.")
+    ] = None,
+    image: Annotated[list[Path] | None, typer.Option(help="Attach a picture. Repeatable.")] = None,
+    scenario: options.Scenario = None,
+    extension: options.Extensions = None,
+    no_extensions: Annotated[
+        bool, typer.Option("--no-extensions", help="Only the model: no tools, log or trace.")
+    ] = False,
+    model: options.ModelName = None,
+    thinking: Annotated[ThinkingLevel | None, typer.Option(help="How hard to think.")] = None,
+    tools: Annotated[str | None, typer.Option(metavar="A,B", help="Allow only these.")] = None,
+    yes: options.Yes = False,
+    trust: options.Trust = None,
+    max_turns: Annotated[int | None, typer.Option(min=1, help="Cap the requests.")] = None,
+    resume: Annotated[
+        str | None, typer.Option("--resume", "-r", metavar="ID", help="Go on with a session.")
+    ] = None,
+    latest: Annotated[
+        bool, typer.Option("--continue", "-c", help="Go on with this folder's latest session.")
+    ] = False,
+    mode: Annotated[Mode, typer.Option(help="Print the answer, or one event a line.")] = "text",
+    deltas: Annotated[
+        bool, typer.Option("--deltas", help="With --mode json, also print replies as they arrive.")
+    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Run an agent on a prompt. With --debug, any command shows the traceback of an error."""
+    if version:
+        console.say(f"agentm {__version__}")
+        return
+    config = AgentSessionConfig(
+        scenario=scenario,
+        extra_extensions=[
+            *options.parse_extensions(extension),
+            *flag_atom("--tools", "allowlist", allow=comma_list(tools)),
+            *flag_atom("--max-turns", "limits", max_turns=max_turns),
+        ],
+        no_extensions=no_extensions,
+        model=model,
+        thinking=thinking,
+        persist=not no_extensions,
+        trust=trust,
+    )
+    if no_extensions and (scenario or config.extra_extensions):
+        console.tell("warning: --no-extensions sets aside the scenario and every atom")
+    if resume is not None or latest:
+        config = _resuming(config, resume)
+    config = structs.replace(config, scenario=config.scenario or options.DEFAULT_SCENARIO)
+    message = read_prompt(prompt, words or (), image or ())
+    if message is None and not config.resume:
+        fix = 'Try: agentm -p "list files in src/"'
+        raise ConfigError(Problem("there is no prompt", fix=fix))
+    sys.exit(asyncio.run(_run_once(config, message, mode, deltas, yes)))
+
+
+def _resuming(config: AgentSessionConfig, prefix: str | None) -> AgentSessionConfig:
+    """A session goes on in its own folder and scenario."""
+    cwd = Path.cwd()
+    path = find_session(agentm_home(), prefix, cwd)
+    if (header := read_header(path)) is None:
+        raise ConfigError(f"session {path.stem} ended before anything was stored")
+    if header.cwd != str(cwd) and Path(header.cwd).is_dir():
+        console.tell(f"Resuming in {header.cwd}")
+        cwd = Path(header.cwd)
+    scenario = config.scenario or header.scenario
+    return structs.replace(config, resume=path.stem, cwd=cwd, scenario=scenario, persist=True)
+
+
+async def _run_once(
+    config: AgentSessionConfig, message: UserMessage | None, mode: Mode, deltas: bool, yes: bool
+) -> int:
+    user = console.ask if console.has_terminal() else None
+    approver = approver_for(user, yes=yes)
+
+    async def start(trust: bool | None) -> AgentSession:
+        session = AgentSession(structs.replace(config, trust=trust, user=user, approver=approver))
+        if mode == "json":
+            one_shot.show_events(session, deltas=deltas)
+        else:
+            one_shot.show_activity(session)
+        await session.start()
+        return session
+
+    async with await console.with_trust(start, config.trust) as session:
+        return await one_shot.run_once(session, message, print_answer=mode == "text")

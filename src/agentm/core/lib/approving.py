@@ -1,0 +1,52 @@
+"""The approver that every client shares. A client has only to put a `Question` to its user."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from agentm.core.abi.events import Ask, Deny, ToolCallEvent
+from agentm.core.abi.ports import Approver, Question, User
+from agentm.core.lib.json import encode
+from agentm.core.lib.printable import one_line
+
+YES, NO, EXPLAIN = "Yes", "No", "No, and tell the model why"
+
+
+def approver_for(user: User | None, *, yes: bool = False) -> Approver | None:
+    """With `yes`, only what needs a person is asked. "Always" lasts as long as the approver."""
+    allowed: set[str] = set()
+
+    async def approve(call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
+        asks = [ask for ask in asks if ask.needs_person or not (yes or ask.rule in allowed)]
+        if not asks:
+            return True
+        if user is None:
+            return Deny("a person must approve this, and there is none to ask.")
+        rules = list(dict.fromkeys(ask.rule for ask in asks))
+        lasting = all(rules) and not any(ask.needs_person for ask in asks)
+        always = [f"Always, in this session: {', '.join(rules)}"] if lasting else []
+        text = f"Allow {call.name}? {' '.join(ask.reason for ask in asks)}"
+        answer = await user(Question(text, _exactly(call, asks), (YES, *always, NO, EXPLAIN)))
+        if answer in always:
+            allowed.update(rules)
+        if answer in (YES, *always):
+            return True
+        why = await user(Question("What should the model know?")) if answer == EXPLAIN else None
+        return Deny(f"the user said no. {why or ''}".strip())
+
+    return approve if user or yes else None
+
+
+def call_summary(name: str, arguments: Mapping[str, Any], width: int = 100) -> str:
+    """A call on one printable line, such as `grep TODO src`."""
+    words = (value for value in arguments.values() if isinstance(value, str))
+    return one_line(" ".join((name, *(word[: width * 4] for word in words))), width)
+
+
+def _exactly(call: ToolCallEvent, asks: Sequence[Ask]) -> str:
+    """All of what would run, never shortened."""
+    details = list(dict.fromkeys(ask.detail for ask in asks if ask.detail))
+    if call.tool.command and (command := call.arguments.get(call.tool.command)):
+        return "\n".join(dict.fromkeys([str(command), *details]))
+    return "\n".join(details) or msgspec.json.format(encode(call.arguments), indent=2).decode()
