@@ -10,6 +10,9 @@ extensions:
         project's style, and check it by running the code or its tests. Answer briefly, and say
         what you did not verify.
   - module: agentm.extensions.builtin.operations_local
+  - module: agentm.extensions.builtin.tool_read
+  - module: agentm.extensions.builtin.tool_write
+  - module: agentm.extensions.builtin.tool_ls
   - module: agentm.extensions.builtin.session_store
   - module: agentm.extensions.builtin.observability
   - module: agentm.extensions.builtin.reply_check

@@ -1,14 +1,46 @@
 """The tools' environment: where files are and where commands run."""
 
-from typing import Protocol
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from typing import NamedTuple, Protocol
+
+
+class Line(NamedTuple):
+    """A line that a search found: a match, or context for one."""
+
+    path: str
+    number: int
+    text: str
+    matched: bool
 
 
 class FileOperations(Protocol):
+    """Paths come from `resolve`; failures are `OSError`. Searches follow no link below `root`."""
+
     async def resolve(self, path: str) -> str:
         """The absolute path that `path` means from the project's folder, links resolved."""
 
+    async def read(self, path: str, size: int, start: int = 0) -> bytes:
+        """Part of a regular file, shorter than `size` only at its end."""
 
-class BashOperations(Protocol): ...
+    async def write(self, path: str, data: bytes) -> None:
+        """Create a file and its folders, or replace it atomically and keep its mode."""
+
+    async def spill(self, data: bytes) -> str:
+        """Keep long output in a new private file of the project, and return its path."""
+
+    async def list(self, path: str) -> Sequence[str]:
+        """The names in a folder, with a slash after those of folders."""
+
+    def find(self, root: str, glob: str) -> AsyncGenerator[Sequence[str]]:
+        """Batches of the files that git would not ignore. An empty `glob` fits all."""
+
+    def grep(self, root: str, glob: str, pattern: str, context: int) -> AsyncGenerator[Line]:
+        """The lines that match in those files. Those of one file come together, in order."""
+
+
+class BashOperations(Protocol):
+    async def run(self, command: str, on_output: Callable[[bytes], Awaitable[None]]) -> int:
+        """Return the shell's status when it exits. Cancelling ends all that it started."""
 
 
 class Operations(Protocol):

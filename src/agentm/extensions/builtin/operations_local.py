@@ -1,11 +1,71 @@
-"""To be written."""
+"""Lets the tools work on this machine's files and run commands in its shell."""
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.operations import Line, Operations
+from agentm.core.lib import files
+from agentm.core.lib.calling import in_thread
+from agentm.core.lib.changes import SMALL_FILE
+from agentm.core.lib.sensitive import shell_environment
+from agentm.core.lib.shell import LocalBashOperations as LocalBashOperations
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        pass_env: Variables that the shell gets although they look like credentials, by name or
+            by a pattern such as `AWS_*`.
+    """
+
+    pass_env: tuple[str, ...] = ()
+
 
 MANIFEST = ExtensionManifest(
-    name="operations_local", version="0.1.0", provides_role=("operations",)
+    name="operations_local", version="0.1.0", provides_role=("operations",), config=Config
 )
 
 
-def install(api: ExtensionAPI, config: object) -> None:
-    pass
+class LocalFileOperations:
+    """Whatever may take long runs off the event loop."""
+
+    def __init__(self, cwd: str) -> None:
+        self._cwd = cwd
+
+    async def resolve(self, path: str) -> str:
+        return files.resolve(self._cwd, path)
+
+    async def read(self, path: str, size: int, start: int = 0) -> bytes:
+        if size <= SMALL_FILE:
+            return files.read(path, size, start)
+        return await in_thread(files.read, path, size, start)
+
+    async def write(self, path: str, data: bytes) -> None:
+        await in_thread(files.write, path, data)
+
+    async def spill(self, data: bytes) -> str:
+        return await in_thread(files.spill, self._cwd, data)
+
+    async def list(self, path: str) -> Sequence[str]:
+        return await in_thread(files.list_folder, path)
+
+    def find(self, root: str, glob: str) -> AsyncGenerator[Sequence[str]]:
+        raise NotImplementedError
+
+    def grep(self, root: str, glob: str, pattern: str, context: int) -> AsyncGenerator[Line]:
+        raise NotImplementedError
+
+
+class LocalOperations(NamedTuple):
+    files: LocalFileOperations
+    bash: LocalBashOperations
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    cwd = str(api.session.cwd)
+    bash = LocalBashOperations(cwd, lambda: shell_environment(api.session, config.pass_env))
+    api.register_port(Operations, LocalOperations(LocalFileOperations(cwd), bash))
+    api.defer(bash.close)

@@ -1,0 +1,175 @@
+"""Running shell commands so that nothing waits for a person and nothing is left behind."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+
+from agentm.core.lib.calling import in_thread
+
+OnOutput = Callable[[bytes], Awaitable[None]]
+
+_PIPE_SIZE = 1 << 20  # the most that a pipe can hold, and so all that a shell can leave in it
+
+# Waits until its input closes, which also happens when agentm is killed. Then it ends the process
+# groups on the last line that it read and, where there is a /proc, whatever left those groups but
+# still has the mark "$0" in its environment.
+_REAPER = """
+while read -r line; do groups=$line; done
+signal() {
+    found=false
+    for target in $groups $(grep -lsF "$0" /proc/[0-9]*/environ | cut -d/ -f3); do
+        kill -s "$1" -- "$target" && found=true
+    done
+    $found
+}
+signal TERM || exit
+for tenth in 1 2 3 4 5 6 7 8 9 10; do sleep 0.1; signal 0 || exit; done
+signal KILL && signal KILL
+"""
+
+
+class _Reaper:
+    def __init__(self, mark: str) -> None:
+        self._process = subprocess.Popen(
+            ["/bin/sh", "-c", _REAPER, mark],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env={"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()])},
+            start_new_session=True,
+        )
+
+    def watch(self, *groups: int) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(" ".join(f"-{group}" for group in groups).encode() + b"\n")
+
+    async def reap(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+        await in_thread(self._process.wait)
+
+
+class LocalBashOperations:
+    """Runs each command in a new bash, behind `prefix` if one is given, such as bubblewrap.
+
+    What a command leaves running lives until `close`, or until this process dies.
+    """
+
+    def __init__(
+        self, cwd: str, environment: Callable[[], Mapping[str, str]], prefix: Sequence[str] = ()
+    ) -> None:
+        self._cwd, self._environment, self._prefix = cwd, environment, prefix
+        self._mark = f"AGENTM_SHELL_{os.urandom(6).hex()}"
+        self._reaper: _Reaper | None = None
+        self._groups: dict[int, asyncio.Task[None] | None] = {}  # each with the task that tends it
+
+    async def run(self, command: str, on_output: OnOutput) -> int:
+        self._reaper = self._reaper or _Reaper(self._mark)
+        serial = os.urandom(4).hex()
+        process, output = self._spawn(command, serial)
+        self._groups[process.pid] = None
+        self._reaper.watch(*self._groups)
+        exited = asyncio.ensure_future(in_thread(process.wait))
+        try:
+            while not exited.done() and (data := await _next_output(output, exited)) is not None:
+                await on_output(data)
+            status = await asyncio.shield(exited)
+            if data := _read(output):
+                await on_output(data)
+        except BaseException:
+            reaper = _Reaper(f"{self._mark}={serial}")
+            reaper.watch(process.pid)
+            await reaper.reap()
+            raise
+        finally:
+            self._tend(process.pid, output)
+        return 128 - status if status < 0 else status
+
+    async def close(self) -> None:
+        reaper, self._reaper = self._reaper, None
+        if reaper:
+            await reaper.reap()
+        tending = [task for task in self._groups.values() if task]
+        for task in tending:
+            task.cancel()
+        await asyncio.gather(*tending, return_exceptions=True)
+
+    def _spawn(self, command: str, serial: str) -> tuple["subprocess.Popen[bytes]", int]:
+        """In a session of its own, so with no terminal to ask on."""
+        output, inlet = os.pipe()
+        try:
+            os.set_blocking(output, False)
+            return subprocess.Popen(
+                [*self._prefix, "bash" if shutil.which("bash") else "sh", "-c", "--", command],
+                stdin=subprocess.DEVNULL,
+                stdout=inlet,
+                stderr=inlet,
+                cwd=self._cwd,
+                env={**self._environment(), "PWD": self._cwd, self._mark: serial},
+                start_new_session=True,
+            ), output
+        except BaseException:
+            os.close(output)
+            raise
+        finally:
+            os.close(inlet)
+
+    def _tend(self, group: int, output: int) -> None:
+        """Keep what is left from blocking on its output, and forget an id that may be reused."""
+        loop = asyncio.get_running_loop()
+
+        def discard() -> None:
+            if _read(output) is None:
+                loop.remove_reader(output)
+
+        async def outlast() -> None:
+            while _is_alive(group):
+                await asyncio.sleep(1)
+
+        def forget(_: object = None) -> None:
+            loop.remove_reader(output)
+            os.close(output)
+            del self._groups[group]
+            if self._reaper:
+                self._reaper.watch(*self._groups)
+
+        if _is_alive(group):
+            loop.add_reader(output, discard)
+            self._groups[group] = task = loop.create_task(outlast())
+            task.add_done_callback(forget)
+        else:
+            forget()
+
+
+async def _next_output(output: int, exited: "asyncio.Future[int]") -> bytes | None:
+    """Wait for output, but no longer than for the shell: its children may hold the pipe open."""
+    loop = asyncio.get_running_loop()
+    readable: asyncio.Future[int] = loop.create_future()
+    loop.add_reader(output, readable.cancel)  # unlike a result, that can be given twice
+    try:
+        await asyncio.wait([readable, exited], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        loop.remove_reader(output)
+    return _read(output) or None
+
+
+def _read(output: int) -> bytes | None:
+    """What is in the pipe now, or None at its end."""
+    try:
+        return os.read(output, _PIPE_SIZE) or None
+    except BlockingIOError:
+        return b""
+
+
+def _is_alive(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError:
+        return False
+    return True

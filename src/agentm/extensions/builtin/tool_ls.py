@@ -1,0 +1,19 @@
+"""Gives the model `ls`: what is in a folder."""
+
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.lib.changes import after_writes
+from agentm.core.lib.output import budget, capped, explained
+
+MANIFEST = ExtensionManifest(name="tool_ls", version="0.1.0", requires=("operations",))
+
+
+def install(api: ExtensionAPI, config: object) -> None:
+    @api.register_tool(effects=["read"], paths=["path"], repeatable=True)
+    async def ls(path: str = ".") -> str:
+        """List the files in a folder."""
+        files = api.get_operations().files
+        await after_writes()
+        with explained(path):
+            names = await files.list(await files.resolve(path))
+        listing = "\n".join(sorted(names)) or "[The folder is empty.]"
+        return await capped(api, listing, budget(api.session))

@@ -1,0 +1,47 @@
+"""Gives the model `write`: a new file, or new content for one that it has read."""
+
+import codecs
+
+from msgspec import Struct
+
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import ToolResult
+from agentm.core.lib.changes import WRITE_LOCK, Changer
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        read_first: Refuse to overwrite a file that the model has not read.
+    """
+
+    read_first: bool = True
+
+
+MANIFEST = ExtensionManifest(
+    name="tool_write", version="0.1.0", requires=("operations",), config=Config
+)
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    changer = Changer(api)
+
+    @api.register_tool(effects=["write"], paths=["path"], lock=WRITE_LOCK)
+    async def write(path: str, content: str) -> ToolResult:
+        """Create a file, or replace all of one that you have read."""
+
+        def revise(before: bytes | None) -> tuple[bytes, str]:
+            after = _in_style_of(before or b"", content.encode())
+            verb = "Created" if before is None else "Replaced"
+            return after, f"{verb} {path} ({len(after):,} bytes)."
+
+        return await changer.change(path, revise, blind=not config.read_first)
+
+
+def _in_style_of(old: bytes, new: bytes) -> bytes:
+    """Keep the BOM and the CRLF endings, which `read` does not show."""
+    if 2 * old.count(b"\r\n") > old.count(b"\n"):
+        new = new.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+    if old.startswith(codecs.BOM_UTF8):
+        new = codecs.BOM_UTF8 + new.removeprefix(codecs.BOM_UTF8)
+    return new
