@@ -14,6 +14,10 @@ COMMANDS = {
     "new": "Start an atom or a scenario",
     "schema": "Print the JSON Schema of manifests",
     "trust": "Allow this folder's own code to run",
+    "sessions": "List, search, fork, export and prune sessions",
+    "undo": "Take back the last prompt and its changes to files",
+    "replay": "Check a recorded session against today's atoms",
+    "acp": "Serve an editor over the Agent Client Protocol",
     "trace": "Show what a run did, and what it cost",
 }
 

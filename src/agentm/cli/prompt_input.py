@@ -21,7 +21,7 @@ def read_prompt(
         _refuse_misspelt_command(words)
     typed = " ".join(filter(None, (option, *words)))
     text = "\n\n".join(part for part in (typed, _read_piped()) if part.strip())
-    content = (*([Text(text)] if text else []), *map(_read_image, images))
+    content: tuple[Text | Image, ...] = (*([Text(text)] if text else []), *map(_read_image, images))
     return UserMessage(content) if content else None
 
 

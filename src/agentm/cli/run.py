@@ -32,7 +32,9 @@ def run(
     prompt: Annotated[
         str | None, typer.Option("--prompt", "-p", help="The prompt. Piped input is added to it.")
     ] = None,
-    image: Annotated[list[Path] | None, typer.Option(help="Attach a picture. Repeatable.")] = None,
+    image: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Attach a picture. Repeatable.")
+    ] = None,
     scenario: options.Scenario = None,
     extension: options.Extensions = None,
     no_extensions: Annotated[
@@ -40,10 +42,17 @@ def run(
     ] = False,
     model: options.ModelName = None,
     thinking: Annotated[ThinkingLevel | None, typer.Option(help="How hard to think.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Act as this agent.")] = None,
     tools: Annotated[str | None, typer.Option(metavar="A,B", help="Allow only these.")] = None,
     yes: options.Yes = False,
     trust: options.Trust = None,
     max_turns: Annotated[int | None, typer.Option(min=1, help="Cap the requests.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="Cap the tokens.")] = None,
+    max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Cap the cost.")] = None,
+    max_seconds: Annotated[float | None, typer.Option(help="Cap the time.")] = None,
+    output_schema: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Answer in JSON that fits this schema.")
+    ] = None,
     resume: Annotated[
         str | None, typer.Option("--resume", "-r", metavar="ID", help="Go on with a session.")
     ] = None,
@@ -66,6 +75,11 @@ def run(
             *options.parse_extensions(extension),
             *flag_atom("--tools", "allowlist", allow=comma_list(tools)),
             *flag_atom("--max-turns", "limits", max_turns=max_turns),
+            *flag_atom("--max-tokens", "limits", max_tokens=max_tokens),
+            *flag_atom("--max-cost", "limits", max_cost=max_cost),
+            *flag_atom("--max-seconds", "limits", max_seconds=max_seconds),
+            *flag_atom("--output-schema", "structured_output", file=output_schema),
+            *flag_atom("--agent", "agents", agent=agent),
         ],
         no_extensions=no_extensions,
         model=model,
@@ -79,6 +93,10 @@ def run(
         config = _resuming(config, resume)
     config = structs.replace(config, scenario=config.scenario or options.DEFAULT_SCENARIO)
     message = read_prompt(prompt, words or (), image or ())
+    if message is None and mode == "text" and sys.stdin.isatty() and sys.stdout.isatty():
+        from agentm.cli.interactive import interact
+
+        sys.exit(interact(config, yes=yes))
     if message is None and not config.resume:
         fix = 'Try: agentm -p "list files in src/"'
         raise ConfigError(Problem("there is no prompt", fix=fix))

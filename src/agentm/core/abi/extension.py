@@ -19,6 +19,7 @@ from agentm.core.abi.messages import (
     UserMessage,
 )
 from agentm.core.abi.ports import Model, Operations, Question, StreamFn
+from agentm.core.abi.services import Catalog, Skills
 from agentm.core.abi.session_config import Environment
 from agentm.core.abi.tool import Tool, ToolOptions
 
@@ -189,6 +190,12 @@ class ExtensionAPI(Protocol):
         """The port's winner. That is settled only after `install`, so ask when you need it."""
 
     def get_operations(self) -> Operations: ...
+
+    @property
+    def skills(self) -> Skills: ...
+
+    @property
+    def catalog(self) -> Catalog: ...
 
     def on_start(self, callback: Callable[[], object]) -> None:
         """Do I/O once the log is open and before any input. If it raises, nothing starts."""

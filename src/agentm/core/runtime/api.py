@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from agentm.core.abi.events import Ask, Deny, Gate, Notice
 from agentm.core.abi.extension import Command, E, Scope, T
 from agentm.core.abi.ports import Model, Operations, StreamFn
+from agentm.core.abi.services import Catalog, Skills
 from agentm.core.abi.session_config import Atom
 from agentm.core.abi.tool import ToolOptions
 from agentm.core.lib.shared import borrow
@@ -91,6 +92,14 @@ class AtomAPI:
 
     def get_operations(self) -> Operations:
         return self.get_port(Operations)
+
+    @property
+    def skills(self) -> Skills:
+        return self.get_port(Skills)
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.get_port(Catalog)
 
     def on_start(self, callback: Callable[[], object]) -> None:
         self.starts.append(callback)

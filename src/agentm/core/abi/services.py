@@ -1,0 +1,42 @@
+"""The ports behind `api.skills` and `api.catalog`, which the atoms of those names fill."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+
+class Skill(NamedTuple):
+    name: str
+    description: str
+    file: Path
+    in_project: bool
+
+
+class Skills(Protocol):
+    def all(self) -> Sequence[Skill]:
+        """One of each name: the project's before the user's."""
+
+    def load(self, name: str) -> str:
+        """A skill's instructions. Raises `ToolError` if there is none of that name."""
+
+
+class Version(NamedTuple):
+    hash: str
+    time: float  # when it was first seen
+    sessions: tuple[str, ...]  # those that ran with it
+
+
+class Catalog(Protocol):
+    """Every version of the atoms that are files of the user's or the project's."""
+
+    def keep(self, file: Path) -> str:
+        """Store the file as it is now, and return that version's hash."""
+
+    def versions(self, file: Path) -> Sequence[Version]:
+        """Oldest first."""
+
+    def source(self, file: Path, version: str) -> str:
+        """The text of a version, by its hash or a unique start of that."""
+
+    def roll_back(self, file: Path, version: str) -> None:
+        """Put a version back, keeping the present one. It runs after the next reload."""
