@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from agentm.core.abi.entries import Entry, Header
 from agentm.core.abi.events import Ask, Deny, ToolCallEvent
@@ -33,25 +33,31 @@ class Model(Struct, frozen=True, kw_only=True):
     base_url: str | None = None
     api_key: str | None = None
     api_key_env: str | None = None
-    context_window: int | None = None
-    max_tokens: int | None = None
+    context_window: Annotated[int, Meta(gt=0)] | None = None
+    max_tokens: Annotated[int, Meta(gt=0)] | None = None
     thinking: ThinkingLevel | None = None
     client: Literal["http", "sdk"] | None = None
     headers: dict[str, str] = {}
     extra_body: dict[str, Any] = {}
+    fallbacks: tuple[str, ...] = ()  # models to use while this one is rate-limited or down
+    first_token_timeout: Annotated[float, Meta(gt=0)] = 1800
+    stall_timeout: Annotated[float, Meta(gt=0)] = 300
 
     def __repr__(self) -> str:  # keeps the key out of tracebacks
         return f"Model({self.provider}/{self.model})"
 
 
 class ModelResolver(Protocol):
-    """Knows what the names of models mean. Both methods raise `ConfigError`."""
+    """Knows what the names of models mean. Its methods raise `ConfigError`."""
 
     def default(self) -> str:
         """The name of the model to use when nobody chose one."""
 
     def resolve(self, model: str | Model) -> Model:
         """Look up a name or complete a profile, so that `provider` names a registered one."""
+
+    def names(self) -> Sequence[str]:
+        """The models that are ready to use, for a selector. Others may resolve as well."""
 
 
 class StoredSession(Protocol):

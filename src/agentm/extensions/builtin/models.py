@@ -1,22 +1,128 @@
-"""Gives the names of models their meaning."""
+"""Gives the names of models their meaning: profiles, `provider/model` and bare ids."""
 
-from agentm.core.abi.errors import ConfigError
-from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.util import find_spec
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest, Session
 from agentm.core.abi.ports import Model, ModelResolver
+from agentm.core.lib.configs import typed
+from agentm.core.lib.problems import nearest, suggest
+from agentm.core.lib.profiles import complete, has_anthropic_login
+from agentm.core.lib.services import SERVICES
+from agentm.core.lib.user_config import UserConfig, read_config
 
 MANIFEST = ExtensionManifest(name="models", version="0.1.0", provides_role=("model_resolver",))
 
-
-class Models:
-    def default(self) -> str:
-        raise ConfigError("no model is configured")
-
-    def resolve(self, model: str | Model) -> Model:
-        if isinstance(model, Model):
-            return model
-        provider, _, name = model.partition("/")
-        return Model(provider=provider, model=name)
+EMBEDDED = "embedded/default"
+NO_MODEL = """\
+no model is configured. Any one of these gives you one:
+  a hosted model    set ANTHROPIC_API_KEY or OPENAI_API_KEY
+  another service   --model PROVIDER/MODEL, such as ollama/qwen3 or openrouter/openai/gpt-4o
+  a profile         set default_model in {file}
+  a small local one run `pip install ".[embedded]"` in agentm's source folder"""
 
 
 def install(api: ExtensionAPI, config: object) -> None:
-    api.register_port(ModelResolver, Models())
+    api.register_port(ModelResolver, Models(api.session))
+
+
+class Models:
+    def __init__(self, session: Session) -> None:
+        self._session, self._env = session, session.env
+        self._named: dict[str, Model] = {}
+        self._completed: dict[int, tuple[Model, Model]] = {}  # by identity: a Model has no hash
+
+    def default(self) -> str:
+        if name := self._env.endpoint("AGENTM_MODEL"):
+            return name
+        if name := self._config.section("default_model", str):
+            self._look_up(name, written_at=("default_model",))
+            return name
+        if any(map(self._env.endpoint, ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"))):
+            return _first_model("anthropic")
+        if self._env.endpoint("OPENAI_API_KEY"):
+            # Every look-alike speaks Chat Completions; OpenAI's models do best on Responses.
+            return _first_model("openai" if self._env.endpoint("OPENAI_BASE_URL") else "responses")
+        if has_anthropic_login(self._env):
+            return _first_model("anthropic")
+        if len(self._profiles) == 1:
+            return next(iter(self._profiles))
+        if find_spec("xllamacpp"):
+            return EMBEDDED
+        raise ConfigError(NO_MODEL.format(file=self._config.file))
+
+    def resolve(self, model: str | Model) -> Model:
+        if isinstance(model, str):
+            model = self._named.get(model) or self._named.setdefault(model, self._look_up(model))
+        if id(model) not in self._completed:
+            for fallback in model.fallbacks:  # found now, and not in the middle of an outage
+                self._look_up(fallback, written_at=("models",))
+            self._completed[id(model)] = model, complete(model, self._env)
+        return self._completed[id(model)][1]
+
+    def names(self) -> Sequence[str]:
+        keyed = [
+            f"{provider}/{model}"
+            for provider, service in SERVICES.items()
+            if any(map(self._env.get, service.keys))
+            for model in service.models
+        ]
+        embedded = [EMBEDDED] if find_spec("xllamacpp") else []
+        current = filter(None, [self._session.model])
+        return list(dict.fromkeys([*self._profiles, *current, *keyed, *embedded]))
+
+    @cached_property
+    def _config(self) -> UserConfig:
+        return read_config(self._session.home)
+
+    @cached_property
+    def _profiles(self) -> dict[str, Model]:
+        return {
+            name: typed(table, Model, self._config.origin("models", name), f"the profile {name!r}")
+            for name, table in (self._config.section("models", dict) or {}).items()
+        }
+
+    def _look_up(self, name: str, written_at: tuple[str, ...] = ()) -> Model:
+        if name in self._profiles:
+            return self._profiles[name]
+        provider, slash, model = name.partition("/")
+        if provider and model:
+            return Model(provider=provider, model=model)
+        if found := name and not slash and self._by_bare_id(name):
+            return found
+        problem = Problem(f"there is no model {name!r}", fix=self._advice(name))
+        if written_at and name in str(self._config.values.get(written_at[0])):
+            origin = self._config.origin(*written_at)
+            problem = origin.problem(problem.message, about=name, fix=problem.fix)
+        raise ConfigError(problem)
+
+    def _by_bare_id(self, name: str) -> Model | None:
+        if profiles := [each for each in self._profiles.values() if each.model == name]:
+            return profiles[0] if len(profiles) == 1 else None
+        if name in SERVICES:
+            return self._look_up(_first_model(name)) if SERVICES[name].models else None
+        if name == "embedded":
+            return self._look_up(EMBEDDED)
+        owner = next(
+            (p for p, each in SERVICES.items() if each.ids and re.match(each.ids, name)), ""
+        )
+        if owner and any(map(self._env.get, SERVICES[owner].keys)):
+            return Model(provider=owner, model=name)
+        if not nearest(name, self._profiles, 0.8) and self._env.endpoint("OPENAI_BASE_URL"):
+            owner = "openai"  # the one endpoint that the user has set may serve any id
+        return Model(provider=owner, model=name) if owner else None
+
+    def _advice(self, name: str) -> str:
+        sharing = [profile for profile, each in self._profiles.items() if each.model == name]
+        if len(sharing) > 1:
+            return f"Several profiles use it; name one of {', '.join(sharing)}."
+        providers = ", ".join(SERVICES)
+        fix = f"Name a profile, or PROVIDER/MODEL with one of: {providers}, embedded."
+        return f"{suggest(name, self._profiles)} {fix}".lstrip()
+
+
+def _first_model(provider: str) -> str:
+    return f"{provider}/{SERVICES[provider].models[0]}"

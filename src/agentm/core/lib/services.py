@@ -1,0 +1,74 @@
+"""The services that `provider/model` reaches with no profile."""
+
+from typing import Literal, NamedTuple
+
+WireName = Literal["chat", "responses", "anthropic"]
+
+
+class Service(NamedTuple):
+    wire: WireName
+    url: str = ""
+    keys: tuple[str, ...] = ()  # the variables that may hold its key
+    prefix: str = ""  # of the variables PREFIX_BASE_URL and PREFIX_CUSTOM_HEADERS
+    models: tuple[str, ...] = ()  # for a selector; the first is the default
+    ids: str = ""  # a pattern for the bare model ids that are its own
+    local: bool = False  # needs no key
+    sdk_class: str = ""  # the SDK's client, which finds the endpoint and the credentials itself
+
+
+_OPENAI = Service("chat", "https://api.openai.com/v1", ("OPENAI_API_KEY",), "OPENAI")
+
+SERVICES = {
+    "anthropic": Service(
+        "anthropic",
+        "https://api.anthropic.com",
+        ("ANTHROPIC_API_KEY",),
+        "ANTHROPIC",
+        ("claude-sonnet-5-6", "claude-opus-5-6", "claude-haiku-5-5"),
+        "claude-",
+    ),
+    "openai": _OPENAI._replace(models=("gpt-6.1-terra",), ids=r"gpt-\d|o\d|chatgpt-"),
+    "responses": _OPENAI._replace(wire="responses", models=("gpt-6.1-terra", "gpt-6.2-sol")),
+    "openrouter": Service(
+        "chat", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "OPENROUTER"
+    ),
+    "gemini": Service(
+        "chat",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "GEMINI",
+        ids="gemini-",
+    ),
+    "deepseek": Service(
+        "chat", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), "DEEPSEEK", ids="deepseek-[^:]+$"
+    ),
+    "nvidia": Service(
+        "chat",
+        "https://integrate.api.nvidia.com/v1",
+        ("NVIDIA_API_KEY", "API_KEY_NVIDIA"),
+        "NVIDIA",
+    ),
+    "ollama-cloud": Service(
+        "chat", "https://ollama.com/v1", ("OLLAMA_API_KEY", "API_KEY_OLLAMA"), "OLLAMA_CLOUD"
+    ),
+    "ollama": Service("chat", "http://127.0.0.1:11434/v1", (), "OLLAMA", local=True),
+    "llamacpp": Service(
+        "chat", "http://127.0.0.1:8080/v1", ("LLAMA_API_KEY",), "LLAMA", local=True
+    ),
+    "lmstudio": Service(
+        "chat", "http://127.0.0.1:1234/v1", ("LMSTUDIO_API_KEY",), "LMSTUDIO", local=True
+    ),
+    "vllm": Service("chat", "http://127.0.0.1:8000/v1", ("VLLM_API_KEY",), "VLLM", local=True),
+    "azure": Service("chat", sdk_class="AsyncAzureOpenAI"),
+    "bedrock": Service("anthropic", sdk_class="AsyncAnthropicBedrock"),
+    "vertex": Service("anthropic", sdk_class="AsyncAnthropicVertex"),
+    "foundry": Service("anthropic", sdk_class="AsyncAnthropicFoundry"),
+}
+
+ALIASES = {
+    "cloud-ollama": "ollama-cloud",
+    "google": "gemini",
+    "llama.cpp": "llamacpp",
+    "lm-studio": "lmstudio",
+    "openai-responses": "responses",
+}

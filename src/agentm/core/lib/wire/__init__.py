@@ -1,0 +1,1 @@
+"""The three wire formats, and the sending that they share. Loaded with the first request."""

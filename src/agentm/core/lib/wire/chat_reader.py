@@ -1,0 +1,249 @@
+"""Chat Completions: the stream, in the many ways that servers write it."""
+
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from agentm.core.abi.errors import ProviderError
+from agentm.core.abi.messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, Usage
+from agentm.core.lib.wire.errors import stream_error
+from agentm.core.lib.wire.reply import (
+    CUT_OFF,
+    REFUSED,
+    Reader,
+    check_blocks,
+    decode,
+    joined,
+    storable,
+    tool_call,
+)
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class _CallDelta(Struct, gc=False):
+    index: int | None = None
+    id: str | int | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+
+class _Part(Struct, gc=False):
+    text: str = ""
+    thinking: "list[_Part] | str" = ""
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[_Part] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    tool_calls: list[_CallDelta] | None = None
+
+
+class _Choice(Struct, gc=False):
+    index: int | None = None
+    delta: _Delta | None = None
+    message: _Delta | None = None  # from a server that does not stream
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Cached(Struct, gc=False):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: _Cached | None = None
+    prompt_cache_hit_tokens: int | None = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    message: Any = None  # of an error that is not wrapped
+    code: Any = None
+
+
+_CHUNK = msgspec.json.Decoder(_Chunk)
+_STOPS: dict[str, StopReason] = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "content_filter": "refusal",
+    "safety": "refusal",
+}
+_FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
+
+
+class _Call:
+    def __init__(self, call_id: str) -> None:
+        self.id, self.name = call_id, ""
+        self.pieces: list[str] = []
+        self.extra: Any = None
+        self._looks = 100  # keeps the cost linear, whatever the arguments hold
+
+    def is_whole(self) -> bool:
+        if not (self.pieces and self._looks and self.pieces[-1].rstrip().endswith("}")):
+            return False
+        self._looks -= 1
+        return not tool_call("", "", joined(self.pieces)).defect
+
+
+class ChatReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._text: list[str] = []
+        self._thought: list[str] = []
+        self._thought_field = "reasoning_content"
+        self._details: list[dict[str, Any]] = []
+        self._calls: list[_Call] = []
+        self._by_index: dict[int | None, _Call] = {}
+        self._refused = False
+
+    def feed(self, data: bytes) -> None:
+        if data == b"[DONE]":
+            self.stop, self.closed = self.stop or "end", True
+            return
+        chunk = decode(_CHUNK, data)
+        if chunk.error or (chunk.message and not chunk.choices):
+            raise stream_error(chunk.error or {"message": chunk.message, "code": chunk.code})
+        if chunk.usage:
+            self.usage = _usage(chunk.usage)
+        for choice in chunk.choices or ():
+            if choice.index:
+                continue
+            if delta := choice.delta or (None if self.size else choice.message):
+                self._add(delta)
+            if choice.finish_reason or choice.error:
+                self._finish(choice)
+
+    def _finish(self, choice: _Choice) -> None:
+        if choice.error:
+            raise stream_error(choice.error)
+        reason = (choice.finish_reason or "").lower()
+        if reason in _FAILURES or "malformed_function_call" in reason:
+            raise ProviderError(f"the server gave up on the reply: {reason}", retryable=True)
+        if self.stop in (None, "end"):
+            self.stop = _STOPS.get(reason, "end")
+
+    def _add(self, delta: _Delta) -> None:
+        if thought := delta.reasoning_content or delta.reasoning:
+            self._thought_field = "reasoning_content" if delta.reasoning_content else "reasoning"
+            self._think(thought)
+        if isinstance(text := delta.content or delta.refusal, str):
+            self._refused = self._refused or bool(delta.refusal)
+            self._say(text)
+        elif text:
+            for part in text:
+                inner = part.thinking
+                self._think(inner if isinstance(inner, str) else "".join(p.text for p in inner))
+                self._say(part.text)
+        if delta.reasoning_details:
+            self.size += len(str(delta.reasoning_details))
+            self._details += delta.reasoning_details
+        for call in delta.tool_calls or ():
+            self._add_call(call)
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._text.append(text)
+            self.show("text", text)
+
+    def _think(self, text: str) -> None:
+        if text:
+            self._thought.append(text)
+            self.show("thinking", text)
+
+    def _add_call(self, delta: _CallDelta) -> None:
+        function = delta.function or _Function()
+        call_id, name, piece = str(delta.id or ""), function.name or "", function.arguments or ""
+        if not isinstance(piece, str):
+            piece = json.dumps(piece)
+        if not (call_id or name or piece or delta.extra_content):
+            return
+        call = self._continued(delta.index, call_id, name, piece)
+        if call is None:
+            self._calls.append(call := _Call(call_id))
+            check_blocks(len(self._calls))
+        elif call_id and piece[:1] == "{" and call.is_whole() and piece == "".join(call.pieces):
+            piece = ""  # a last chunk that repeats the whole call
+        self._by_index[delta.index] = call
+        call.id, call.extra = call.id or call_id, delta.extra_content or call.extra
+        if name and name != call.name:
+            call.name = (name if name.startswith(call.name) else call.name + name)[:200]
+            self.size += len(name)
+        if piece:
+            call.pieces.append(piece)
+            self.size += len(piece)
+
+    def _continued(self, index: int | None, call_id: str, name: str, piece: str) -> _Call | None:
+        """The call that a delta belongs to, or None if it begins one. No field alone can tell."""
+        call = self._by_index.get(index)
+        if call and call_id and call.id and call_id != call.id:
+            known = next((each for each in reversed(self._calls) if each.id == call_id), None)
+            return known or (None if name else call)
+        if call is None:
+            return self._calls[-1] if self._calls and not (name or call_id) else None
+        if not (name and call.name):
+            return call
+        if name != call.name:
+            return None if call.pieces or piece else call  # a name may come in pieces
+        if piece.lstrip()[:1] == "{" and call.is_whole():
+            repeated = call_id and piece == "".join(call.pieces)
+            return call if repeated else None
+        return call
+
+    def reply(self, model: str) -> AssistantMessage:
+        content: list[Text | Thinking | ToolCall] = []
+        if self._details:
+            state = {"reasoning_details": storable(_merged(self._details))}
+            content.append(Thinking(joined(self._thought), state))
+        elif self._thought:
+            content.append(Thinking(joined(self._thought), self._thought_field))
+        if self._text:
+            content.append(Text(joined(self._text)))
+        stop = "refusal" if self._refused else self.stop or "end"
+        for call in self._calls:
+            cut = stop == "length" and call is self._calls[-1] and not call.pieces
+            defect = CUT_OFF if cut else REFUSED if stop == "refusal" else ""
+            text, extra = joined(call.pieces), call.extra and storable(call.extra)
+            content.append(tool_call(call.id, call.name, text, defect=defect, opaque=extra))
+        return AssistantMessage(tuple(content), model, stop, self.usage)
+
+
+def _usage(usage: _Usage) -> Usage:
+    cached, sent = usage.prompt_tokens_details or _Cached(), usage.prompt_tokens or 0
+    # Gemini leaves thinking out of the completion's count, but not out of the total.
+    output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - sent)
+    read = cached.cached_tokens or usage.prompt_cache_hit_tokens or 0
+    return Usage(sent, output, read, cached.cache_write_tokens or 0)
+
+
+def _merged(details: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
+    blocks: list[tuple[dict[str, Any], list[str]]] = []
+    for piece in details:
+        key = "summary" if piece.get("type") == "reasoning.summary" else "text"
+        last = blocks[-1][0] if blocks else None
+        same = last and all(last.get(k) == piece.get(k) for k in ("type", "index"))
+        if not same or "data" in piece or (last and last.get("signature")):
+            blocks.append((dict(piece), []))
+        blocks[-1][0].update({k: value for k, value in piece.items() if value and k != key})
+        if isinstance(piece.get(key), str):
+            blocks[-1][1].append(piece[key])
+    for block, texts in blocks:
+        if texts:
+            block["summary" if block.get("type") == "reasoning.summary" else "text"] = joined(texts)
+    return [block for block, _ in blocks]

@@ -1,0 +1,160 @@
+"""One session's dealings with one model: sending, and learning what its server will take."""
+
+import re
+from collections.abc import AsyncGenerator, Callable, Iterator
+from functools import partial
+from urllib.parse import urlsplit
+
+from agentm.core.abi.errors import ProviderError
+from agentm.core.abi.extension import ExtensionAPI
+from agentm.core.abi.messages import AssistantMessage, Image, Request, Thinking, well_formed
+from agentm.core.abi.ports import Model, OnDelta
+from agentm.core.lib.services import WireName
+from agentm.core.lib.wire.errors import UnreachableError
+from agentm.core.lib.wire.http import Connections
+from agentm.core.lib.wire.stream import read_reply
+from agentm.core.lib.wire.transcript import Wire
+
+_IMAGES = r"image|vision|multi.?modal"
+_THOUGHTS = r"signature|encrypted.content|blocks.{0,60}cannot be modified|of type 'reasoning'"
+_WINDOW_SETTINGS = {
+    "ollama": "OLLAMA_CONTEXT_LENGTH (num_ctx) where Ollama runs",
+    "lmstudio": "the model's Context Length in LM Studio",
+    "llamacpp": "llama-server's --ctx-size",
+    "vllm": "vLLM's --max-model-len",
+}
+
+
+class Client:
+    def __init__(self, api: ExtensionAPI, wire: WireName, model: Model) -> None:
+        self.model = model
+        self._api, self._wire_name = api, wire
+        self._wire = _wire_class(wire)(model, api.session.id)
+        self._post: Callable[[bytes], AsyncGenerator[bytes]] | None = None
+        self._reached = False
+        self._told_of_cut = False
+
+    async def send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
+        """Raises `ProviderError`. Concessions to the server are kept only if they helped."""
+        wire = self._wire
+        before = wire.concessions, wire.withheld
+        body, conceded = wire.body(request), list[str]()
+        while True:
+            reader = wire.reader()
+            try:
+                post = self._post or await self._connect()
+                await read_reply(post(body), reader, self.model, on_delta)
+                reply = reader.reply(wire.name)
+                break
+            except ProviderError as error:
+                if reader.size or not (mended := self._mended(request, body, error)):
+                    if conceded:
+                        wire.restart(*before)
+                    raise self._explained(error) from None
+                body = mended[1]
+                conceded.append(mended[0])
+        self._reached = True
+        for what in dict.fromkeys(conceded):
+            if what in ("images", "thinking", "reasoning", "reasoning_effort", "output_config"):
+                await self._api.warn(f"{wire.name} refused the request's {what}; going on without.")
+        await self._check_for_cut(request, len(body), reply.usage.input)
+        return reply
+
+    async def _connect(self) -> Callable[[bytes], AsyncGenerator[bytes]]:
+        model, wire = self.model, self._wire
+        if model.client == "sdk":
+            from agentm.core.lib.wire.sdk import SdkConnection
+
+            env = self._api.session.env
+            connection = SdkConnection(model, self._wire_name, wire.path, env)
+            self._post = (await self._api.shared(connection.key, lambda: connection)).post
+        else:
+            base = urlsplit(model.base_url or "")
+            url = base._replace(path=base.path.rstrip("/") + wire.path).geturl()
+            headers = {k.lower(): value for k, value in (wire.headers() | model.headers).items()}
+            connections = await self._api.shared((Connections, url), lambda: Connections(url))
+            self._post = partial(connections.post, headers)
+        return self._post
+
+    def _mended(
+        self, request: Request, body: bytes, error: ProviderError
+    ) -> tuple[str, bytes] | None:
+        """What the server objects to, and the request without it."""
+        if error.overflow or error.status not in (400, 404, 415, 422, 500):
+            return None
+        wire = self._wire
+        before = wire.concessions, wire.withheld
+        for what, concessions, withheld in self._remedies(request, str(error), error.retryable):
+            wire.restart(wire.concessions | concessions, wire.withheld + withheld)
+            if (mended := wire.body(request)) != body:
+                return what, mended
+            wire.restart(*before)
+        return None
+
+    def _remedies(
+        self, request: Request, complaint: str, passing: bool
+    ) -> Iterator[tuple[str, set[str], tuple[object, ...]]]:
+        def blocks(kind: type, since: int = 0) -> tuple[object, ...]:
+            messages = request.messages[since:]
+            return tuple(b for each in messages for b in each.content if isinstance(b, kind))
+
+        complaint = (
+            complaint.replace(self.model.model, "") if len(self.model.model) > 5 else complaint
+        )
+        if re.search(_IMAGES, complaint, re.I):
+            replies = [i for i, m in enumerate(request.messages) if isinstance(m, AssistantMessage)]
+            yield "images", set(), blocks(Image, max(replies, default=0))  # the newest first
+            yield "images", set(), blocks(Image)
+        if passing:  # llama.cpp refuses images with a 500, but any other 500 is not an objection
+            return
+        for what in self._wire.objected_to(complaint):
+            yield what, {what}, ()
+        if re.search(_THOUGHTS, complaint, re.I):
+            yield "past reasoning", set(), blocks(Thinking)
+
+    def _explained(self, error: ProviderError) -> ProviderError:
+        """The error with the model's name and a likely fix, and without any secret."""
+        model, message = self.model, str(error)
+        for secret in filter(None, (model.api_key, *model.headers.values())):
+            if len(secret := secret.rpartition(" ")[2]) >= 8:
+                message = message.replace(secret, "[hidden]")
+        if isinstance(error, UnreachableError) and not self._reached:
+            error.retryable = False  # far more often a wrong address than a passing fault
+            message += ". Is the server running, and its address right?"
+        elif error.status in (401, 403) and not (model.api_key or model.headers or model.client):
+            message += " (No key was sent: give the profile api_key or api_key_env.)"
+        elif error.status == 404 and "model" not in message.lower():
+            message += f" (Check base_url, to which {self._wire.path} is added.)"
+        self._reached = self._reached or error.status is not None
+        error.args = (well_formed(f"{self._wire.name}: {message}"),)
+        return error
+
+    async def _check_for_cut(self, request: Request, sent: int, counted: int) -> None:
+        """Some servers drop what does not fit their window, and only their count shows it."""
+        if self._told_of_cut or self._wire_name != "chat" or counted < 1000 or sent < 5 * counted:
+            return
+        text = len(request.system) + sum(len(message.text) for message in request.messages)
+        at_a_window = min(counted % 1024, -counted % 1024) <= 2
+        if text > counted * (5 if at_a_window else 8):  # a token is about four characters
+            self._told_of_cut = True
+            others = f"the server's context length: for Ollama, {_WINDOW_SETTINGS['ollama']}"
+            await self._api.warn(
+                f"{self._wire.name} was sent about {text // 4:,} tokens but read only {counted:,}: "
+                f"its server seems to cut the prompt. "
+                f"Raise {_WINDOW_SETTINGS.get(self.model.provider, others)}, "
+                "or give the profile a context_window."
+            )
+
+
+def _wire_class(name: WireName) -> type[Wire]:
+    if name == "anthropic":
+        from agentm.core.lib.wire.messages import Messages
+
+        return Messages
+    if name == "responses":
+        from agentm.core.lib.wire.responses import Responses
+
+        return Responses
+    from agentm.core.lib.wire.chat import Chat
+
+    return Chat

@@ -1,0 +1,134 @@
+"""Building a reply from a stream: what the three wires' readers have in common."""
+
+import json
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, Literal, TypeVar, cast
+
+import msgspec
+
+from agentm.core.abi.errors import ProviderError
+from agentm.core.abi.messages import (
+    AssistantMessage,
+    Delta,
+    StopReason,
+    ToolCall,
+    Usage,
+    well_formed,
+)
+
+T = TypeVar("T")
+
+MAX_ARGUMENTS = 8_000_000  # characters, in one call
+MAX_DEPTH = 50  # of a call's arguments
+MAX_REPLY = 32_000_000  # characters
+MAX_BLOCKS = 1000  # calls, texts and thoughts in one reply
+
+CUT_OFF = "The reply was cut off before this call was whole. Send it again, in smaller parts."
+REFUSED = "The reply that made this call was refused."
+
+
+class Reader:
+    """Takes the events of one response. Each wire has its own kind."""
+
+    def __init__(self) -> None:
+        self.size = 0  # of the content so far; a stream that adds none has stalled
+        self.stop: StopReason | None = None  # set once the reply is whole
+        self.closed = False  # no more events are due
+        self.usage = Usage()
+        self._shown: list[tuple[Literal["text", "thinking"], str]] = []
+
+    def feed(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def reply(self, model: str) -> AssistantMessage:
+        raise NotImplementedError
+
+    def show(self, kind: Literal["text", "thinking"], text: str) -> None:
+        self.size += len(text)
+        self._shown.append((kind, text))
+
+    def take_deltas(self) -> list[Delta]:
+        """What is to be shown since the last time, in as few pieces as can be."""
+        shown, self._shown = self._shown, []
+        return [
+            Delta(kind, joined([text for _, text in pieces]))
+            for kind, pieces in groupby(shown, itemgetter(0))
+        ]
+
+
+def check_blocks(count: int) -> None:
+    if count > MAX_BLOCKS:
+        raise ProviderError(f"the reply is over the limit of {MAX_BLOCKS:,} calls and blocks")
+
+
+def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
+    try:
+        return decoder.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        pass
+    try:  # some servers part an emoji between two events, which only this parser lets by
+        loose = json.loads(data.decode(errors="replace"))
+        return cast(T, msgspec.convert(loose, decoder.type, strict=False))
+    except (ValueError, msgspec.ValidationError, RecursionError):
+        sample = data[:200].decode(errors="replace")
+        raise ProviderError(f"the server sent a broken event: {sample!r}", retryable=True) from None
+
+
+def joined(pieces: list[str]) -> str:
+    """The pieces as valid text, with the halves of a surrogate pair put together again."""
+    text = "".join(pieces)
+    return text if text.isascii() else _utf16(text).decode("utf-16-le", "replace")
+
+
+def _utf16(text: str) -> bytes:
+    return text.encode("utf-16-le", "surrogatepass")
+
+
+def storable(value: T) -> T:
+    """A JSON value from the server, without the lone surrogates that no log can hold."""
+    try:
+        return cast(T, json.loads(well_formed(json.dumps(value, ensure_ascii=False))))
+    except RecursionError:
+        raise ProviderError("the reply is nested too deeply") from None
+
+
+def tool_call(
+    call_id: str, name: str, text: str, *, defect: str = "", opaque: Any = None
+) -> ToolCall:
+    """A call from the text of its arguments. If they are bad it has none, and says why."""
+    arguments: dict[str, Any] = {}
+    if not defect:
+        try:
+            arguments = _arguments(text)
+        except ValueError as error:
+            defect = str(error)
+    return ToolCall(well_formed(call_id), well_formed(name[:200]), arguments, defect, opaque)
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    if len(text) > MAX_ARGUMENTS:
+        raise ValueError(f"Its arguments are over the limit of {MAX_ARGUMENTS:,} characters.")
+    too_deep = ValueError(f"Its arguments are nested deeper than the limit of {MAX_DEPTH}.")
+    try:
+        value = msgspec.json.decode(well_formed(text).strip() or "{}")
+        if isinstance(value, str) and value.startswith("{"):  # encoded twice
+            value = msgspec.json.decode(value)
+    except RecursionError:
+        raise too_deep from None
+    except msgspec.DecodeError as error:
+        if "truncated" in str(error):
+            raise ValueError(f"Its arguments are not valid JSON. {CUT_OFF}") from None
+        raise ValueError(f"Its arguments are not valid JSON: {error}.") from None
+    if not isinstance(value, dict | None):
+        raise ValueError("Its arguments must be one JSON object.")
+    if _deeper_than(value, MAX_DEPTH):
+        raise too_deep
+    return value or {}
+
+
+def _deeper_than(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not levels or any(_deeper_than(item, levels - 1) for item in items)
