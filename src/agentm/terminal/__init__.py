@@ -1,0 +1,1 @@
+"""The interactive terminal: `client.Terminal` draws whatever a `protocol.Backend` tells it."""
