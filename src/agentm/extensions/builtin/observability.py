@@ -1,9 +1,221 @@
-"""To be written."""
+"""Traces each run with OpenTelemetry, to `.agentm/observability` and to any OTLP collector."""
 
+import time
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from agentm.core.abi.entries import CallStarted, Compacted, Continue, Entry, Stop
+from agentm.core.abi.errors import ConfigError
+from agentm.core.abi.events import (
+    CompletionEvent,
+    EntryEvent,
+    RetryEvent,
+    RunEndEvent,
+    RunStartEvent,
+    TurnStartEvent,
+)
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import AssistantMessage, ToolResult, well_formed
+from agentm.core.lib import genai
+from agentm.core.lib.otlp import TraceFile
 
-MANIFEST = ExtensionManifest(name="observability", version="0.1.0", provides_role=("tracing",))
+if TYPE_CHECKING:
+    from agentm.core.lib.telemetry import Span, Telemetry
 
 
-def install(api: ExtensionAPI, config: object) -> None:
-    pass
+class Config(Struct, frozen=True):
+    """
+    Args:
+        content: Put prompts, replies, arguments, results and error texts in the spans. The
+            variable `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true` does the same.
+        flush_seconds: How long the end of the last session may wait for a collector.
+    """
+
+    content: bool = False
+    flush_seconds: float = 1.0
+
+
+MANIFEST = ExtensionManifest(
+    name="observability", version="0.1.0", provides_role=("tracing",), config=Config
+)
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    if api.session.parent:
+        return  # the root's instance hears the whole tree, bare children too
+    recorder = Recorder(api, config)
+    api.on_start(recorder.start)
+    api.bus.subscribe(RunStartEvent, recorder.on_run_start, scope="tree")
+    api.bus.subscribe(TurnStartEvent, recorder.on_turn_start, scope="tree")
+    api.bus.subscribe(RetryEvent, recorder.on_retry, scope="tree")
+    api.bus.subscribe(CompletionEvent, recorder.on_completion, scope="tree")
+    api.bus.subscribe(EntryEvent, recorder.on_entry, scope="tree")
+    api.bus.subscribe(RunEndEvent, recorder.on_run_end, scope="tree")
+
+
+class Run:
+    """The open spans of one session."""
+
+    def __init__(self, session: str, span: "Span", file: TraceFile, *, stepped: bool) -> None:
+        self.session, self.span, self.file = session, span, file
+        self.stepped = stepped  # driven from outside, so that no event marks its start or end
+        self.chat: Span | None = None
+        self.tools: dict[str, Span] = {}
+        self.content = genai.Content()
+        self.last_entry = 0
+
+
+class Recorder:
+    telemetry: "Telemetry"
+
+    def __init__(self, api: ExtensionAPI, config: Config) -> None:
+        self.api, self.config = api, config
+        self.runs: dict[str, Run] = {}
+        self.models: dict[str, tuple[str, str]] = {}
+        self.seconds_reported: dict[str, float] = {}
+        self.content = config.content
+        self.warned = False
+
+    async def start(self) -> None:
+        from agentm.core.lib.telemetry import Telemetry
+
+        env = self.api.session.env
+        asked = env.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT") or ""
+        self.content |= asked.lower() in ("true", "span_only", "span_and_event")
+        self.telemetry = Telemetry(env)
+        if collector := self.telemetry.collector:
+            patience = self.config.flush_seconds
+            await self.api.shared(collector, lambda: collector.in_use(patience, self.api.warn))
+        self.api.defer(self.close)
+
+    async def close(self) -> None:
+        for run in list(self.runs.values()):
+            await self.end_run(run, Stop("unfinished", failed=not run.stepped))
+
+    async def on_run_start(self, event: RunStartEvent) -> None:
+        if run := self.runs.get(event.session):
+            await self.end_run(run, Stop("unfinished", failed=not run.stepped))
+        self.begin_run(event.session, stepped=False)
+
+    async def on_run_end(self, event: RunEndEvent) -> None:
+        if run := self.runs.get(event.session):
+            result = event.result
+            await self.end_run(run, Stop(result.reason, result.detail, result.failed))
+
+    def on_turn_start(self, event: TurnStartEvent) -> None:
+        run = self.runs.get(event.session) or self.begin_run(event.session, stepped=True)
+        self.end_chat(run, {}, "interrupted")
+        run.chat = self.begin_chat(run, event.model)
+
+    def on_retry(self, event: RetryEvent) -> None:
+        if run := self.runs.get(event.session):
+            facts = {"agentm.retry.attempt": event.attempt, "agentm.retry.delay": event.delay}
+            text = {"exception.message": well_formed(event.error)} if self.content else {}
+            (run.chat or run.span).add_event("retry", facts | text)
+
+    async def on_completion(self, event: CompletionEvent) -> None:
+        """An atom's own request, which may come between runs, as a summary or a title can."""
+        began = time.time_ns() - int(event.seconds * 1e9)
+        open_run = self.runs.get(event.session)
+        run = open_run or self.begin_run(event.session, stepped=True, start=began)
+        attributes: dict[str, Any] = {"agentm.aside": True}
+        if event.reply:
+            attributes |= genai.reply_attributes(event.reply)
+        span = self.begin_chat(run, event.model, began)
+        run.file.write(span.end(attributes, "" if event.reply else "error"))
+        if not open_run:
+            await self.end_run(run, Stop())
+
+    def on_entry(self, event: EntryEvent) -> Awaitable[None] | None:
+        run, entry, record = self.runs.get(event.session), event.entry, event.entry.record
+        if run is None:
+            if not isinstance(record, CallStarted | ToolResult):
+                return None
+            run = self.begin_run(event.session, stepped=True)
+        if not run.last_entry:
+            run.file.write(run.span.announce({"agentm.entry.id": entry.id}))
+        run.last_entry = entry.id
+        if self.content:
+            run.content.add(record)
+        match record:
+            case AssistantMessage():
+                about = {"agentm.entry.id": entry.id, **genai.reply_attributes(record)}
+                self.end_chat(run, about | run.content.take(record) if self.content else about)
+            case CallStarted():
+                run.tools[record.call_id] = self.begin_tool(run, record, record.name)
+            case ToolResult():
+                self.end_tool(run, entry, record)
+            case Continue() | Compacted():  # an atom is mending a failed request
+                self.end_chat(run, {}, "error")
+            case Stop():
+                self.end_chat(run, {}, record.reason, record.detail)
+                return self.end_run(run, record) if run.stepped else None
+        return None
+
+    def begin_run(self, session: str, *, stepped: bool, start: int | None = None) -> Run:
+        root = self.runs.get(self.api.session.id)
+        agent = "agentm" if session == self.api.session.id else "child"
+        above = root.span if root else None
+        span = self.telemetry.start(*genai.agent(agent, session), above, start)
+        if stepped:
+            span.leave()  # the task is the caller's
+        file = TraceFile(self.api.session.cwd, span.trace_id)
+        self.runs[session] = run = Run(session, span, file, stepped=stepped)
+        return run
+
+    async def end_run(self, run: Run, stop: Stop) -> None:
+        del self.runs[run.session]
+        self.end_chat(run, {}, "interrupted")
+        for span in run.tools.values():
+            run.file.write(span.end({}, "unknown"))
+        attributes = {"agentm.stop.reason": stop.reason, "agentm.entry.id": run.last_entry}
+        if run.session == self.api.session.id:
+            attributes |= self.atom_seconds()
+        error = stop.reason if stop.failed else ""
+        run.file.write(run.span.end(attributes, error, stop.detail if self.content else ""))
+        run.file.close()
+        if run.file.trouble and not self.warned:
+            self.warned = True
+            await self.api.warn(f"no trace is being written: {run.file.trouble}")
+
+    def begin_chat(self, run: Run, name: str, start: int | None = None) -> "Span":
+        provider, model = self.models.get(name) or self.look_up(name)
+        return run.span.child(*genai.chat(provider, model, run.session), client=True, start=start)
+
+    def end_chat(
+        self, run: Run, attributes: dict[str, Any], error: str = "", detail: str = ""
+    ) -> None:
+        if span := run.chat:
+            run.chat = None
+            run.file.write(span.end(attributes, error, detail if self.content else ""))
+
+    def begin_tool(self, run: Run, call: CallStarted | ToolResult, name: str) -> "Span":
+        title, attributes = genai.tool(name, call.call_id, run.session)
+        if self.content and isinstance(call, CallStarted):
+            attributes["gen_ai.tool.call.arguments"] = genai.as_json(call.arguments)
+        return run.span.child(title, attributes)
+
+    def end_tool(self, run: Run, entry: Entry, result: ToolResult) -> None:
+        if (span := run.tools.pop(result.call_id, None)) is None:  # the call never started
+            # A name that the model made up is content, and could be anything.
+            known = self.content or result.name in self.api.session.tools
+            span = self.begin_tool(run, result, result.name if known else "unknown")
+        attributes: dict[str, Any] = {"agentm.entry.id": entry.id}
+        if self.content:
+            attributes["gen_ai.tool.call.result"] = result.text
+        run.file.write(span.end(attributes, result.outcome if result.is_error else ""))
+
+    def look_up(self, name: str) -> tuple[str, str]:
+        try:
+            model = self.api.session.resolve_model(name)
+        except ConfigError:  # only a child knows it
+            return name.partition("/")[0], name.partition("/")[2] or name
+        return self.models.setdefault(name, (model.provider, model.model))
+
+    def atom_seconds(self) -> dict[str, float]:
+        """The time in each atom's handlers since the last run ended."""
+        before = self.seconds_reported
+        self.seconds_reported = now = dict(self.api.session.seconds_by_atom)
+        return {f"agentm.atom_seconds.{atom}": now[atom] - before.get(atom, 0) for atom in now}

@@ -1,0 +1,121 @@
+"""The names and attributes of spans, by OpenTelemetry's GenAI conventions."""
+
+from typing import Any
+
+from agentm.core.abi.entries import Continue, Record, Setup
+from agentm.core.abi.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from agentm.core.lib.json import encode
+
+USAGE = (  # in the order of the fields of `Usage`
+    "gen_ai.usage.input_tokens",
+    "gen_ai.usage.output_tokens",
+    "gen_ai.usage.cache_read.input_tokens",
+    "gen_ai.usage.cache_creation.input_tokens",
+)
+_FINISH_REASONS = {"end": "stop", "refusal": "content_filter"}
+
+Opening = tuple[str, dict[str, Any]]  # a span's name and first attributes
+
+
+def agent(name: str, session: str) -> Opening:
+    return _opening("invoke_agent", name, session, {"gen_ai.agent.name": name})
+
+
+def chat(provider: str, model: str, session: str) -> Opening:
+    about = {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
+    return _opening("chat", model, session, about)
+
+
+def tool(name: str, call_id: str, session: str) -> Opening:
+    about = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call_id}
+    return _opening("execute_tool", name, session, about)
+
+
+def _opening(operation: str, subject: str, session: str, about: dict[str, Any]) -> Opening:
+    about["gen_ai.operation.name"], about["gen_ai.conversation.id"] = operation, session
+    return f"{operation} {subject}", about
+
+
+def reply_attributes(reply: AssistantMessage) -> dict[str, Any]:
+    """All about a reply but its content."""
+    usage = reply.usage
+    counts = usage.input, usage.output, usage.cache_read, usage.cache_write
+    attributes: dict[str, Any] = {key: n for key, n in zip(USAGE, counts, strict=True) if n}
+    provider, _, model = reply.model.partition("/")
+    if model:
+        attributes["gen_ai.provider.name"], attributes["gen_ai.response.model"] = provider, model
+    attributes["gen_ai.response.finish_reasons"] = (_finish_reason(reply),)
+    return attributes
+
+
+def usage_in(attributes: dict[str, Any]) -> Usage:
+    return Usage(*[attributes.get(key, 0) for key in USAGE])
+
+
+def as_json(value: object) -> str:
+    return encode(value).decode()
+
+
+class Content:
+    """Gives each request's span only its new input, so that a trace grows linearly."""
+
+    def __init__(self) -> None:
+        self._system = ""
+        self._input: list[Message] = []
+
+    def add(self, record: Record) -> None:
+        match record:
+            case UserMessage() | ToolResult():
+                self._input.append(record)
+            case Continue(text) if text:
+                self._input.append(UserMessage((Text(text),)))
+            case Setup():
+                self._system = record.system
+
+    def take(self, reply: AssistantMessage) -> dict[str, str]:
+        attributes = {
+            "gen_ai.input.messages": as_json(list(map(_message, self._input))),
+            "gen_ai.output.messages": as_json([_message(reply)]),
+        }
+        if self._system:
+            attributes["gen_ai.system_instructions"] = as_json([_part(Text(self._system))])
+        self._system, self._input = "", []
+        return attributes
+
+
+def _finish_reason(reply: AssistantMessage) -> str:
+    if reply.stop_reason == "end" and reply.calls:
+        return "tool_call"
+    return _FINISH_REASONS.get(reply.stop_reason, reply.stop_reason)
+
+
+def _message(message: Message) -> dict[str, Any]:
+    if isinstance(message, ToolResult):
+        part = {"type": "tool_call_response", "id": message.call_id, "response": message.text}
+        return {"role": "tool", "parts": [part]}
+    parts = list(map(_part, message.content))
+    if isinstance(message, AssistantMessage):
+        return {"role": "assistant", "parts": parts, "finish_reason": _finish_reason(message)}
+    return {"role": "user", "parts": parts}
+
+
+def _part(block: Text | Thinking | ToolCall | Image) -> dict[str, Any]:
+    match block:
+        case Text(text):
+            return {"type": "text", "content": text}
+        case Thinking(text):
+            return {"type": "reasoning", "content": text}
+        case ToolCall(call_id, name, arguments):
+            return {"type": "tool_call", "id": call_id, "name": name, "arguments": arguments}
+        case Image():  # its bytes would exceed what collectors take
+            return {"type": "image", "mime_type": block.media_type}

@@ -1,0 +1,152 @@
+"""Trace files: where they are, and OTLP/JSON, their format. Each line is one export request."""
+
+import os
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from agentm.core.lib.home import ignored_folder
+from agentm.core.lib.json import encode
+
+ERROR = 2  # a status code
+START = "start"  # the span that announces a run, whose own span is written only at its end
+
+
+class _Otlp(Struct, rename="camel", omit_defaults=True, gc=False):
+    """As the protocol asks, ids are hex, enums are numbers and 64-bit numbers are strings."""
+
+
+class AnyValue(_Otlp):
+    string_value: str | None = None
+    int_value: str | None = None
+    double_value: float | None = None
+    bool_value: bool | None = None
+    array_value: "dict[str, list[AnyValue]] | None" = None
+
+    def plain(self) -> Any:
+        if self.string_value is not None:
+            return self.string_value
+        if self.int_value is not None:
+            return int(self.int_value)
+        if self.array_value is not None:
+            return [item.plain() for item in self.array_value.get("values", ())]
+        return self.bool_value if self.double_value is None else self.double_value
+
+
+class KeyValue(_Otlp):
+    key: str
+    value: AnyValue
+
+
+class Event(_Otlp):
+    time_unix_nano: str
+    name: str
+    attributes: list[KeyValue] = []
+
+
+class Status(_Otlp):
+    code: int = 0
+    message: str = ""
+
+
+class Span(_Otlp):
+    trace_id: str
+    span_id: str
+    name: str
+    start_time_unix_nano: str
+    end_time_unix_nano: str
+    parent_span_id: str = ""
+    kind: int = 0
+    attributes: list[KeyValue] = []
+    events: list[Event] = []
+    status: Status | None = None
+
+
+class ScopeSpans(_Otlp):
+    spans: list[Span]
+
+
+class ResourceSpans(_Otlp):
+    scope_spans: list[ScopeSpans]
+
+
+class Line(_Otlp):
+    """As much of a line as a reader needs."""
+
+    resource_spans: list[ResourceSpans]
+
+
+def key_values(attributes: Mapping[str, Any]) -> list[KeyValue]:
+    return [KeyValue(key, _any_value(value)) for key, value in attributes.items()]
+
+
+def _any_value(value: object) -> AnyValue:
+    if isinstance(value, str):
+        return AnyValue(value)
+    if isinstance(value, bool):
+        return AnyValue(bool_value=value)
+    if isinstance(value, int):
+        return AnyValue(None, str(value))
+    if isinstance(value, float):
+        return AnyValue(double_value=value)
+    if isinstance(value, tuple | list):
+        return AnyValue(array_value={"values": list(map(_any_value, value))})
+    return AnyValue(str(value))
+
+
+def line_template(resource: Mapping[str, Any], scope: Mapping[str, str]) -> bytes:
+    """All of a line that does not change, with `%b` in the place of its span."""
+    shared = encode({"attributes": key_values(resource)}), encode(scope)
+    template = b'{"resourceSpans":[{"resource":%b,"scopeSpans":[{"scope":%b,"spans":[%%b]}]}]}\n'
+    return template % tuple(part.replace(b"%", b"%%") for part in shared)
+
+
+def trace_folder(project: Path) -> Path:
+    return project / ".agentm" / "observability"
+
+
+class TraceFile:
+    """Appends a line at a time, so that writers can share a file and a crash spoils one line.
+
+    It never raises: after a failure it writes nothing more, and `trouble` says why.
+    """
+
+    def __init__(self, project: Path, trace_id: str) -> None:
+        self._project, self._trace_id = project, trace_id
+        self._file: int | None = None
+        self.trouble = ""
+
+    def write(self, line: bytes) -> None:
+        if line and not self.trouble:
+            try:
+                if self._file is None:
+                    self._file = _open(self._project, self._trace_id)
+                os.write(self._file, line)
+            except OSError as error:
+                self.trouble = str(error)
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+
+def _open(project: Path, trace_id: str) -> int:
+    folder = trace_folder(project)
+    if folder.parent.is_symlink() or folder.is_symlink():
+        raise OSError(f"{folder} is reached through a link")
+    path = ignored_folder(folder) / f"{trace_id}.jsonl"
+    file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        found = os.fstat(file)
+        if not stat.S_ISREG(found.st_mode):
+            raise OSError(f"{path} is not a regular file")
+        if found.st_size and os.pread(file, 1, found.st_size - 1) != b"\n":
+            os.write(file, b"\n")  # a crash cut the last line short
+    except OSError:
+        os.close(file)
+        raise
+    return file
