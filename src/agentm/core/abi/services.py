@@ -10,6 +10,8 @@ class Skill(NamedTuple):
     description: str
     file: Path
     in_project: bool
+    for_model: bool = True  # advertised, and loaded by the model when it sees fit
+    for_user: bool = True  # a slash command
 
 
 class Skills(Protocol):
@@ -18,6 +20,13 @@ class Skills(Protocol):
 
     def load(self, name: str) -> str:
         """A skill's instructions. Raises `ToolError` if there is none of that name."""
+
+
+class Preamble(Protocol):
+    """How the system prompt begins. The role's holder fills this port, and an agent wraps it."""
+
+    def __call__(self) -> Sequence[str]:
+        """The opening text, then a section for each of the project's files of instructions."""
 
 
 class Version(NamedTuple):
