@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from agentm.core.abi.errors import UntrustedError
-from agentm.core.abi.ports import Question
+from agentm.core.abi.ports import Question, User
 from agentm.core.lib.home import agentm_home
 from agentm.core.lib.json import encode
 from agentm.core.lib.printable import printable
 from agentm.extensions.environment import set_trust
+from agentm.extensions.loader import places_of
+from agentm.extensions.places import Places
 
 T = TypeVar("T")
 
@@ -63,7 +65,9 @@ async def ask(question: Question) -> str | None:
     return None
 
 
-async def with_trust(attempt: Callable[[bool | None], Awaitable[T]], trust: bool | None) -> T:
+async def with_trust(
+    attempt: Callable[[bool | None], Awaitable[T]], trust: bool | None, user: User = ask
+) -> T:
     """Try something that may need the project's own code. At a terminal, ask once about it."""
     try:
         return await attempt(trust)
@@ -72,12 +76,20 @@ async def with_trust(attempt: Callable[[bool | None], Awaitable[T]], trust: bool
             raise
         text = f"{error.folder} has files that would run code or set an endpoint:"
         choices = ("Yes, trust this folder", "No, run without them", "Quit")
-        answer = await ask(Question(text, "\n".join(f"  {file}" for file in error.files), choices))
+        answer = await user(Question(text, "\n".join(f"  {file}" for file in error.files), choices))
         if answer not in choices[:2]:
             raise
         if answer == choices[0]:
             set_trust(Path(error.folder), agentm_home(), True)
         return await attempt(answer == choices[0])
+
+
+def listing_places(trust: bool | None) -> Places:
+    """A listing imports what it lists, so it leaves out untrusted atoms and says so."""
+    places = places_of(".", trust)
+    if places.env.trust is None and places.project_atoms:
+        tell("This folder's atoms are left out: it is not trusted. See `agentm trust`.")
+    return places if places.env.trust else places_of(".", False)
 
 
 async def _read_line(prompt: str) -> str:

@@ -6,7 +6,7 @@ import msgspec
 import typer
 
 from agentm.core.abi.errors import ConfigError, Problem
-from agentm.core.abi.session_config import AtomSpec, Origin
+from agentm.core.abi.session_config import AgentSessionConfig, AtomSpec, Origin
 
 DEFAULT_SCENARIO = "local"
 
@@ -34,6 +34,7 @@ Trust = Annotated[
     bool | None,
     typer.Option("--trust/--no-trust", help="Run this folder's own code this once, or skip it."),
 ]
+Tools = Annotated[str | None, typer.Option(metavar="A,B", help="Allow only these tools.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -47,18 +48,24 @@ def new_app() -> typer.Typer:
     )
 
 
-def parse_extensions(options: list[str] | None) -> list[AtomSpec]:
-    return [_parse_extension(option) for option in options or ()]
+def stack_config(
+    scenario: str | None, extensions: list[str] | None, trust: bool | None, tools: str | None = None
+) -> AgentSessionConfig:
+    """The stack that the shared options describe."""
+    allowed = None if tools is None else tools.replace(",", " ").split()
+    extras = [
+        *map(_parse_extension, extensions or ()),
+        *flag_atom("--tools", "allowlist", allow=allowed),
+    ]
+    return AgentSessionConfig(
+        scenario=scenario or DEFAULT_SCENARIO, extra_extensions=extras, trust=trust, persist=True
+    )
 
 
 def flag_atom(flag: str, name: str, **config: Any) -> list[AtomSpec]:
     """The builtin atom that a flag stands for, or nothing if none of its values was given."""
     config = {key: value for key, value in config.items() if value is not None}
     return [AtomSpec(f"agentm.extensions.builtin.{name}", config, Origin(flag))] if config else []
-
-
-def comma_list(text: str | None) -> list[str] | None:
-    return None if text is None else text.replace(",", " ").split()
 
 
 def _parse_extension(option: str) -> AtomSpec:

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from agentm import __version__
 from agentm.cli import COMMANDS, console, one_shot, options
-from agentm.cli.options import comma_list, flag_atom
+from agentm.cli.options import flag_atom
 from agentm.cli.prompt_input import read_prompt
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.messages import ThinkingLevel, UserMessage
@@ -43,7 +43,7 @@ def run(
     model: options.ModelName = None,
     thinking: Annotated[ThinkingLevel | None, typer.Option(help="How hard to think.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Act as this agent.")] = None,
-    tools: Annotated[str | None, typer.Option(metavar="A,B", help="Allow only these.")] = None,
+    tools: options.Tools = None,
     yes: options.Yes = False,
     trust: options.Trust = None,
     max_turns: Annotated[int | None, typer.Option(min=1, help="Cap the requests.")] = None,
@@ -69,11 +69,11 @@ def run(
     if version:
         console.say(f"agentm {__version__}")
         return
-    config = AgentSessionConfig(
-        scenario=scenario,
+    config = options.stack_config(scenario, extension, trust, tools)
+    config = structs.replace(
+        config,
         extra_extensions=[
-            *options.parse_extensions(extension),
-            *flag_atom("--tools", "allowlist", allow=comma_list(tools)),
+            *config.extra_extensions,
             *flag_atom("--max-turns", "limits", max_turns=max_turns),
             *flag_atom("--max-tokens", "limits", max_tokens=max_tokens),
             *flag_atom("--max-cost", "limits", max_cost=max_cost),
@@ -85,13 +85,11 @@ def run(
         model=model,
         thinking=thinking,
         persist=not no_extensions,
-        trust=trust,
     )
     if no_extensions and (scenario or config.extra_extensions):
         console.tell("warning: --no-extensions sets aside the scenario and every atom")
     if resume is not None or latest:
-        config = _resuming(config, resume)
-    config = structs.replace(config, scenario=config.scenario or options.DEFAULT_SCENARIO)
+        config = _resuming(config, resume, scenario)
     message = read_prompt(prompt, words or (), image or ())
     if message is None and mode == "text" and sys.stdin.isatty() and sys.stdout.isatty():
         from agentm.cli.interactive import interact
@@ -103,7 +101,9 @@ def run(
     sys.exit(asyncio.run(_run_once(config, message, mode, deltas, yes)))
 
 
-def _resuming(config: AgentSessionConfig, prefix: str | None) -> AgentSessionConfig:
+def _resuming(
+    config: AgentSessionConfig, prefix: str | None, scenario: str | None
+) -> AgentSessionConfig:
     """A session goes on in its own folder and scenario."""
     cwd = Path.cwd()
     path = find_session(agentm_home(), prefix, cwd)
@@ -112,7 +112,7 @@ def _resuming(config: AgentSessionConfig, prefix: str | None) -> AgentSessionCon
     if header.cwd != str(cwd) and Path(header.cwd).is_dir():
         console.tell(f"Resuming in {header.cwd}")
         cwd = Path(header.cwd)
-    scenario = config.scenario or header.scenario
+    scenario = scenario or header.scenario or config.scenario
     return structs.replace(config, resume=path.stem, cwd=cwd, scenario=scenario, persist=True)
 
 

@@ -11,7 +11,8 @@ from agentm.core.abi.session_config import Environment
 from agentm.core.lib.documents import read_text
 from agentm.core.lib.home import private_folder
 
-_API_KEY = re.compile(r"\w+_API_KEY|API_KEY_\w+|ANTHROPIC_AUTH_TOKEN")
+_API_KEY = re.compile(r"(\w+)_(?:API_KEY|(?<=ANTHROPIC_)AUTH_TOKEN)|API_KEY_(\w+)")
+_ENDPOINT = re.compile(r"(\w+)_(?:BASE_URL|ENDPOINT|HOST)")
 
 
 def load_environment(project: Path, home: Path, trust: bool | None) -> Environment:
@@ -21,10 +22,17 @@ def load_environment(project: Path, home: Path, trust: bool | None) -> Environme
     # With interpolation, an untrusted file could pass any variable off as a key.
     local = _read_dotenv(project / ".env", interpolate=bool(trust))
     local.pop("AGENTM_HOME", None)
-    heeded = {name: value for name, value in local.items() if trust or _API_KEY.fullmatch(name)}
+    heeded = local if trust else _plain_keys(local)
     withheld = frozenset(name for name in local.keys() - heeded.keys() if name not in os.environ)
     values = ChainMap(os.environ, heeded, _read_dotenv(home / ".env", interpolate=True))
     return Environment(values, project, trust, withheld)
+
+
+def _plain_keys(variables: dict[str, str]) -> dict[str, str]:
+    """The API keys, but for one that is meant for an endpoint of the same file's choosing."""
+    moved = {found[1] for name in variables if (found := _ENDPOINT.fullmatch(name))}
+    keys = {name: found for name in variables if (found := _API_KEY.fullmatch(name))}
+    return {name: variables[name] for name, key in keys.items() if (key[1] or key[2]) not in moved}
 
 
 def is_trusted(project: Path, home: Path) -> bool:

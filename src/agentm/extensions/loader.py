@@ -17,7 +17,7 @@ from agentm.core.abi.session_config import (
 from agentm.core.lib.configs import typed
 from agentm.core.lib.home import agentm_home
 from agentm.core.lib.problems import collecting
-from agentm.extensions.environment import load_environment
+from agentm.extensions.environment import load_environment, set_trust
 from agentm.extensions.floor import FLOOR, PROVIDERS, STORE
 from agentm.extensions.importing import import_atom
 from agentm.extensions.manifests import expanded, read_scenario, with_config
@@ -70,6 +70,15 @@ def places_of(cwd: str | os.PathLike[str], trust: bool | None) -> Places:
     if not project.is_dir():
         raise ConfigError(f"there is no folder {project}")
     return Places(home, load_environment(project, home, trust))
+
+
+def trust_if_harmless(cwd: str | os.PathLike[str]) -> list[str]:
+    """Before the user's first atom is written: trust the folder, or return what forbids that."""
+    places = places_of(cwd, None)
+    waiting = [] if places.env.trust else places.awaiting_trust()
+    if not waiting:
+        set_trust(places.env.project, places.home, True)
+    return waiting
 
 
 def _as_spec(atom: AtomLike, source: str) -> AtomSpec:

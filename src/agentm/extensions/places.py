@@ -1,6 +1,7 @@
 """Where atoms and scenarios are found by name."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ BUILTIN = "agentm.extensions.builtin"
 CONTRIB = "contrib.extensions"
 CONTRIB_FOLDER = ROOT / "contrib" / "extensions"
 SHIPPED_SCENARIOS = (ROOT / "scenarios", ROOT / "contrib" / "scenarios")
+_SETTING = re.compile(r"^(AGENTM|ANTHROPIC|AWS|AZURE|GOOGLE|OLLAMA|OPENAI|OTEL)_|(BASE_URL|PROXY)$")
 
 
 class FoundScenario(NamedTuple):
@@ -69,6 +71,15 @@ class Places(NamedTuple):
         """The user's and the project's atoms, which are layered on every scenario."""
         files = self.project_atoms
         return self.user_atoms + (files if files and self._trusts(*files) else [])
+
+    def awaiting_trust(self) -> list[str]:
+        """The project's files that would gain power if the folder became trusted."""
+        project, found = self.env.project, list(self.scenarios())
+        taken = {each.name for each in found if each.tier != "project"}
+        files = [each.file for each in found if each.tier == "project" and each.name in taken]
+        files += [*self.project_atoms, *project.glob(".mcp.json")]
+        files += [project / ".env"] if any(map(_SETTING.search, self.env.withheld)) else []
+        return [os.path.relpath(file, project) for file in files]
 
     def scenarios(self) -> Iterator[FoundScenario]:
         """Every manifest, in the order of precedence."""

@@ -20,7 +20,7 @@ from agentm.core.abi.messages import (
 )
 from agentm.core.abi.ports import Model, Operations, Question, StreamFn
 from agentm.core.abi.services import Catalog, Skills
-from agentm.core.abi.session_config import Environment
+from agentm.core.abi.session_config import Environment, Plan
 from agentm.core.abi.tool import Tool, ToolOptions
 
 if TYPE_CHECKING:  # which refuses a protocol as a `type[T]`
@@ -84,6 +84,7 @@ class Session(Protocol):
     cwd: Path
     home: Path  # $AGENTM_HOME
     env: Environment
+    plan: Plan  # the atoms, in install order
     model: str
     thinking: ThinkingLevel | None
     spent: Usage  # by the current or latest run, child sessions included
@@ -149,8 +150,11 @@ class Session(Protocol):
         If the store has a session of the given id, the child goes on from there.
         """
 
-    async def reload(self) -> None:
-        """Take up changed atoms and manifests, or raise `ConfigError` and go on as before."""
+    async def reload(self, vet: Callable[[Plan], object] | None = None) -> None:
+        """Take up changed atoms and manifests, or raise `ConfigError` and go on as before.
+
+        `vet` sees the new plan before anything is installed, and may raise to refuse it.
+        """
 
     async def shutdown(self) -> None: ...
 
@@ -201,7 +205,10 @@ class ExtensionAPI(Protocol):
         """Do I/O once the log is open and before any input. If it raises, nothing starts."""
 
     def on_reload(self, callback: Callable[[], object]) -> None:
-        """Read files again: a reload keeps an unchanged atom. If it raises, the reload fails."""
+        """Read files again, since a reload keeps an unchanged atom. If it raises, the reload fails.
+
+        `check` and `explain` call it in place of a start, so it should only read.
+        """
 
     def defer(self, callback: Callable[[], object]) -> None:
         """Clean up when the session ends or drops this atom. The last deferred runs first."""

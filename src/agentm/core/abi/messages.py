@@ -86,6 +86,7 @@ class UserMessage(_Message, frozen=True, tag="user"):
     content: tuple[Text | Image, ...]
     source: str = "user"
     key: str = ""
+    rewritten_by: tuple[str, ...] = ()  # the atoms that changed it, which replay must not repeat
 
 
 StopReason = Literal["end", "length", "refusal", "pause"]
@@ -126,6 +127,7 @@ class ToolResult(_Message, frozen=True, tag="tool_result"):
     name: str = ""
     outcome: Outcome = "ok"
     details: Any = None
+    rewritten_by: tuple[str, ...] = ()
 
     @property
     def is_error(self) -> bool:

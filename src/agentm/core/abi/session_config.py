@@ -89,6 +89,12 @@ class Atom(Struct, frozen=True):
     file: str = ""
     spec: AtomSpec = AtomSpec(None)  # as it was asked for
 
+    @property
+    def is_file(self) -> bool:
+        """Was it named by its path, as people's own atoms are? A reload reads those again."""
+        module = self.spec.module
+        return isinstance(module, PathLike) or (isinstance(module, str) and module.endswith(".py"))
+
 
 class Plan(Struct, frozen=True):
     """Atoms in install order, and their surroundings. Many sessions can share one."""

@@ -3,11 +3,9 @@
 import hashlib
 from collections.abc import Sequence
 
-from msgspec import structs
-
 from agentm.core.abi.entries import Entry, Stop
 from agentm.core.abi.events import RunResult
-from agentm.core.abi.messages import AssistantMessage, Message, Request, Usage
+from agentm.core.abi.messages import AssistantMessage, Message, Request, ToolResult, Usage
 from agentm.core.lib.json import encode
 
 
@@ -46,7 +44,7 @@ class Growth:
 
 
 class RequestDigest:
-    """Fingerprints one session's requests. The model's name is not part of it."""
+    """Fingerprints what the model sees in each of one session's requests."""
 
     def __init__(self) -> None:
         self._growth = Growth()
@@ -56,9 +54,8 @@ class RequestDigest:
         if not (unchanged := self._growth.unchanged(request.messages)):
             self._hash = hashlib.sha256()
         for message in request.messages[unchanged:]:
-            if isinstance(message, AssistantMessage):
-                message = structs.replace(message, request_digest="")
-            self._hash.update(encode(message))
+            failed = isinstance(message, ToolResult) and message.is_error
+            self._hash.update(encode((type(message).__name__, message.content, failed)))
         whole = self._hash.copy()
         whole.update(encode((request.system, request.tools)))
         return whole.hexdigest()[:16]

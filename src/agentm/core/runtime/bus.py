@@ -72,11 +72,14 @@ class Bus:
                 if not isinstance(event, WarningEvent):
                     await self.warn(event.session, subscription.blame(event, error))
 
-    async def rewrite(self, event: R) -> R:
+    async def rewrite(self, event: R, authors: list[str] | None = None) -> R:
+        """`authors` is given the name of each atom that returns a replacement."""
         for subscription in self._subscriptions(event, Rewrite):
             try:
                 if (replacement := await self._call(subscription, event)) is not None:
                     event = event.rewritten(replacement)
+                    if authors is not None:
+                        authors.append(subscription.owner)
             except FAILURES as error:
                 raise AtomError(subscription.blame(event, error)) from error
         return event

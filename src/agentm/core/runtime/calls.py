@@ -123,8 +123,10 @@ async def _answer(
 ) -> ToolResult:
     result = verdict if isinstance(verdict, ToolResult) else await _run(session, call, verdict)
     result = structs.replace(result, call_id=call.id, name=call.name)
+    authors: list[str] = []
     try:
-        result = (await session.bus.rewrite(ToolResultEvent(session.id, call, result))).result
+        event = await session.bus.rewrite(ToolResultEvent(session.id, call, result), authors)
+        result = structs.replace(event.result, rewritten_by=tuple(authors))
     except AtomError as error:  # the handler may be the one that hides secrets
         await session.bus.warn(session.id, str(error))
         result = failure(

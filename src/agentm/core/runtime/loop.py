@@ -102,7 +102,7 @@ async def _call_model(session: "AgentSession") -> None:
         await session.append(choice)
     for message in list(session.log.branch.queued.values()):
         await session.append(message)
-    request = await _build_request(session)
+    request = await build_request(session)
     if (refusal := await refusal_to_send(session, request)) is not None:
         await session.append(Stop("limit", refusal, failed=True))
         return
@@ -121,7 +121,7 @@ async def _call_model(session: "AgentSession") -> None:
     await session.append(structs.replace(reply, request_digest=session.digest(request)))
 
 
-async def _build_request(session: "AgentSession") -> Request:
+async def build_request(session: "AgentSession") -> Request:
     offered = {
         tool.name: tool.spec
         for tool in list(session.tools.values())

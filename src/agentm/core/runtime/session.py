@@ -91,7 +91,7 @@ class AgentSession:
         try:
             if problems := await self.install(plan or self._compile()):
                 raise ConfigError(*problems)
-            await self._open_log()
+            await self.open_log()
             self._choose_model()
             await self.stack.start()
         except BaseException:
@@ -104,12 +104,18 @@ class AgentSession:
         self.plan, self.cwd, self.home, self.env = plan, plan.cwd, plan.home, plan.env
         return await self.stack.install(plan.atoms)
 
-    async def reload(self) -> None:
+    async def reload(self, vet: Callable[[Plan], object] | None = None) -> None:
         if self.parent:
             raise AgentmError("only a root session can be reloaded")
-        plan, old = self._compile(), self.stack.apis
-        await self.stack.replace(plan.atoms)
+        plan, old_plan, old = self._compile(), self.plan, self.stack.apis
+        if vet:
+            vet(plan)
         self.plan = plan
+        try:
+            await self.stack.replace(plan.atoms)
+        except BaseException:
+            self.plan = old_plan
+            raise
         await self._announce([api.atom for api in self.stack.apis if api not in old])
 
     def _compile(self) -> Plan:
@@ -121,7 +127,7 @@ class AgentSession:
         for atom in atoms:
             await self.bus.publish(InstallEvent(self.id, atom.manifest.name, atom.manifest.version))
 
-    async def _open_log(self) -> None:
+    async def open_log(self) -> None:
         store = self.stack.port(SessionManager)
         stored = await store.open(self.id) if self.config.resume else None
         if stored is None:
@@ -193,7 +199,7 @@ class AgentSession:
         return self._running.locked()
 
     async def prompt(self, message: str | UserMessage) -> RunResult:
-        return await self._drive(lambda: self._accept(_as_message(message)))
+        return await self._drive(lambda: self.accept(message))
 
     async def resume(self) -> RunResult:
         async def reopen() -> None:
@@ -245,15 +251,15 @@ class AgentSession:
             raise asyncio.CancelledError
         return result
 
-    async def _accept(self, message: UserMessage) -> Answer | None:
-        event = await self.bus.rewrite(InputEvent(self.id, message))
+    async def accept(self, message: str | UserMessage) -> Answer | None:
+        """Log input, unless an atom answers it, and leave the running to `step`."""
+        message, authors = _as_message(message), list[str]()
+        event = await self.bus.rewrite(InputEvent(self.id, message), authors)
         if event.answer:
             return event.answer
-        branch = self.log.branch
-        if branch.turn or branch.queued or message.key:
-            await self.queue(event.message, key=message.key)
-        else:
-            await self.append(event.message)
+        message = structs.replace(event.message, key=message.key, rewritten_by=tuple(authors))
+        waits = self.log.branch.turn or self.log.branch.queued or message.key
+        await (self.queue(message) if waits else self.append(message))
         return None
 
     # The log

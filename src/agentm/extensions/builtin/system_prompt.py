@@ -29,22 +29,30 @@ MANIFEST = ExtensionManifest(
     name="system_prompt", version="0.1.0", provides_role=("system_prompt_provider",), config=Config
 )
 
+TOPIC = "surroundings"
+_SURROUNDINGS = "Working directory: {folder}\nPlatform: {platform}\nDate: {date}"
+
 
 def install(api: ExtensionAPI, config: Config) -> None:
-    parts = [config.text.strip()]
+    parts, folder = [config.text.strip()], well_formed(str(api.session.cwd))
 
     def read_context_files() -> None:
         files = api.get_port(ResourceLoader).context_files()
         parts[1:] = (f"Instructions from {path.name}:\n{text}" for path, text in files)
 
+    async def note_surroundings() -> None:
+        """Logged, so that the prompt stays the same, and cached, on any later day."""
+        facts = {"folder": folder, "platform": sys.platform, "date": time.strftime("%Y-%m-%d")}
+        await api.session.append(Note(TOPIC, facts))
+
+    async def follow_a_move() -> None:
+        if (notes := api.session.notes(TOPIC)) and notes[-1]["folder"] != folder:
+            await note_surroundings()
+
     async def surroundings() -> str:
-        """Logged once, so that the prompt stays the same, and cached, on any later day."""
-        folder, notes = well_formed(str(api.session.cwd)), api.session.notes("surroundings")
-        if not notes or notes[-1]["folder"] != folder:
-            facts = {"folder": folder, "platform": sys.platform, "date": time.strftime("%Y-%m-%d")}
-            await api.session.append(Note("surroundings", facts))
-        template = "Working directory: {folder}\nPlatform: {platform}\nDate: {date}"
-        return template.format(**api.session.notes("surroundings")[-1])
+        if not api.session.notes(TOPIC):
+            await note_surroundings()
+        return _SURROUNDINGS.format(**api.session.notes(TOPIC)[-1])
 
     async def write_prompt(event: RequestEvent) -> Request:
         sections = [
@@ -57,4 +65,5 @@ def install(api: ExtensionAPI, config: Config) -> None:
     if config.context_files:
         api.on_start(read_context_files)
         api.on_reload(read_context_files)
+    api.on_start(follow_a_move)
     api.bus.subscribe(RequestEvent, write_prompt)

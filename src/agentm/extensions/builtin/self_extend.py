@@ -1,0 +1,168 @@
+"""Lets the model write, replace and remove the project's atoms, each change with approval."""
+
+import ast
+import difflib
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentm.core.abi.errors import ConfigError, ToolError
+from agentm.core.abi.events import Ask, Deny, ToolCallEvent
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest, Session
+from agentm.core.abi.session_config import Plan
+from agentm.core.lib.documents import read_text
+from agentm.core.lib.home import replace_file
+from agentm.core.lib.problems import problem_from
+from agentm.extensions.loader import trust_if_harmless
+from agentm.extensions.validate import check_source
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        needs_person: Whether a change takes a person's approval. If false, --yes is enough.
+    """
+
+    needs_person: bool = True
+
+
+MANIFEST = ExtensionManifest(
+    name="self_extend",
+    version="0.1.0",
+    requires=("catalog",),
+    config=Config,
+    guard=True,
+    opt_in=True,
+)
+
+_CHANGES = ("write_atom", "remove_atom")
+_FORM = '''Create or replace an atom: a Python file that adds tools or rules from the next turn on.
+from agentm.core.abi.extension import ExtensionManifest
+MANIFEST = ExtensionManifest(name="NAME", version="0.1.0")
+def install(api, config):
+    @api.register_tool
+    def double(n: int) -> int:
+        """Double a number."""
+        return 2 * n'''
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    session = api.session
+
+    def list_atoms(name: str = "") -> str:
+        """List the installed atoms. Given the name of a changeable one, show its source."""
+        if name:
+            return read_text(_changeable_file(session, name))
+        return "\n".join(_listing(session))
+
+    async def write_atom(name: str, source: str) -> str:
+        await _change(api, _changeable_file(session, name), source.encode())
+        return f"{name} is installed."
+
+    async def remove_atom(name: str) -> str:
+        """Remove one of the project's atoms."""
+        await _change(api, _changeable_file(session, name), None)
+        return f"{name} is removed."
+
+    def review(event: ToolCallEvent) -> Ask | Deny | None:
+        if event.name not in _CHANGES:
+            return None
+        try:
+            file = _changeable_file(session, event.arguments["name"])
+            diff = _checked_diff(file, event.arguments.get("source"))
+        except (ConfigError, ToolError) as error:
+            return Deny(str(error))
+        reason = f"It changes {file.relative_to(session.cwd)}, code that runs with all your rights."
+        return Ask(reason, detail=diff, needs_person=config.needs_person)
+
+    if session.parent is None:
+        api.register_tool(list_atoms, effects=["read"], repeatable=True)
+        api.register_tool(write_atom, description=_FORM, effects=["write"], lock="atoms")
+        api.register_tool(remove_atom, effects=["write"], lock="atoms")
+        api.bus.subscribe(ToolCallEvent, review)
+
+
+def _listing(session: Session) -> list[str]:
+    lines = []
+    for atom in session.plan.atoms:
+        changeable = atom.is_file and Path(atom.file).is_relative_to(session.cwd)
+        kind = "guard" if atom.manifest.guard else "changeable" if changeable else "fixed"
+        lines.append(f"{atom.manifest.name} {atom.manifest.version} ({kind})")
+    return lines
+
+
+def _changeable_file(session: Session, name: str) -> Path:
+    if not (name.isidentifier() and name.isascii() and name.islower() and name[0] != "_"):
+        raise ToolError("an atom's name is lower-case letters, digits and _, such as word_count.")
+    file = session.cwd / ".agentm" / "atoms" / f"{name}.py"
+    for atom in session.plan.atoms:
+        if atom.manifest.name.lower() != name:
+            continue
+        if atom.manifest.guard:
+            raise ToolError(f"{name} is a guard, which only a person can change.")
+        if not (atom.is_file and (file := Path(atom.file)).is_relative_to(session.cwd)):
+            raise ToolError(f"{name} is not one of the project's atoms; choose another name.")
+    if file.resolve() != file:
+        raise ToolError(f"{file} is reached through a link.")
+    return file
+
+
+def _checked_diff(file: Path, source: str | None) -> str:
+    """Checks that run none of the new code, since nobody has approved it yet."""
+    if source is None and not file.exists():
+        raise ToolError(f"there is no atom {file.stem}.")
+    if source is not None:
+        try:
+            names = {_bound_name(node) for node in ast.parse(source, str(file)).body}
+        except (SyntaxError, ValueError) as error:
+            raise ConfigError(problem_from(error, str(file))) from None
+        if not names >= {"MANIFEST", "install"}:
+            raise ToolError("an atom needs a MANIFEST and a function install(api, config).")
+        if problems := check_source(source, file):
+            raise ConfigError(*problems)
+    old = read_text(file) if file.exists() else ""
+    sides = (text.split("\n") if text else [] for text in (old, source))
+    diff = difflib.unified_diff(next(sides), next(sides), file.name, file.name, lineterm="")
+    return "\n".join(diff)
+
+
+def _bound_name(node: ast.stmt) -> str:
+    match node:
+        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
+            return name
+        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+            return name
+    return ""
+
+
+async def _change(api: ExtensionAPI, file: Path, source: bytes | None) -> None:
+    """Make the change and reload. If that fails, put back what was there."""
+    session = api.session
+    guards = [atom for atom in session.plan.atoms if atom.manifest.guard]
+
+    def vet(plan: Plan) -> None:
+        kept = [(atom.install, atom.config) for atom in plan.atoms]
+        for guard in guards:  # such as by taking its role
+            if (guard.install, guard.config) not in kept:
+                raise ToolError(f"that would displace the guard {guard.manifest.name}.")
+        if source and not any(atom.file == str(file) for atom in plan.atoms):
+            raise ToolError("this session would not load it.")
+
+    if session.env.trust is False or (not session.env.trust and trust_if_harmless(session.cwd)):
+        raise ToolError("this folder is not trusted. The user can run `agentm trust`.")
+    before = file.read_bytes() if file.exists() else None
+    if before is not None:
+        api.catalog.keep(file)
+    _put(file, source)
+    try:
+        await session.reload(vet)
+    except BaseException:
+        _put(file, before)
+        raise
+
+
+def _put(file: Path, source: bytes | None) -> None:
+    if source is None:
+        file.unlink(missing_ok=True)
+    else:
+        replace_file(file, source)

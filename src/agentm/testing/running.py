@@ -1,0 +1,82 @@
+"""One whole run against a scripted model, and what a test wants to know of it."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from agentm.core.abi.events import Notice, RunResult, WarningEvent
+from agentm.core.abi.messages import Request, ToolResult
+from agentm.core.abi.ports import Question
+from agentm.core.abi.session_config import AgentSessionConfig, AtomLike
+from agentm.core.lib.approving import approver_for
+from agentm.core.runtime.session import AgentSession
+from agentm.testing.scripted import Reply, ScriptedModel
+
+
+class Run(Struct):
+    result: RunResult
+    results: list[ToolResult]  # in the order of the calls
+    requests: list[Request]  # what the model was sent
+    events: list[Notice]
+    folder: Path
+
+
+def run_scripted(
+    folder: Path,
+    *atoms: AtomLike,
+    script: Sequence[Reply] = (),
+    prompt: str = "go",
+    scenario: str | os.PathLike[str] = "local",
+    files: Mapping[str, str] | None = None,
+    yes: bool = False,
+    answers: Sequence[str] | None = None,
+    warnings: bool = False,
+) -> Run:
+    """Stack `atoms` on a scenario, write `files`, and run `prompt` against `script`.
+
+    `yes` approves as --yes does, and `answers` are the user's to any questions. A warning fails
+    the test unless `warnings` is set: a guard with a typo refuses too, and must not pass for that.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in (files or {}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    model, events, left = ScriptedModel(*script), list[Notice](), iter(answers or ())
+
+    async def answer(question: Question) -> str | None:
+        return next(left, None)
+
+    user = None if answers is None else answer
+    config = AgentSessionConfig(
+        cwd=folder,
+        scenario=os.fspath(_absolute(scenario)),
+        extra_extensions=[_absolute(atom) for atom in atoms],
+        provider=model,
+        trust=True,
+        user=user,
+        approver=approver_for(user, yes=yes),
+    )
+
+    async def run() -> tuple[RunResult, list[ToolResult]]:
+        session = AgentSession(config)
+        session.bus.subscribe(Notice, events.append, scope="tree")
+        async with session:
+            result = await session.prompt(prompt)
+            return result, [m for m in session.messages if isinstance(m, ToolResult)]
+
+    result, results = asyncio.run(run())
+    if not warnings and (warned := [e.text for e in events if isinstance(e, WarningEvent)]):
+        raise AssertionError("\n".join(warned))
+    return Run(result, results, model.requests, events, folder)
+
+
+def _absolute(name: Any) -> Any:
+    """A test's paths are relative to where pytest runs, not to the fresh folder."""
+    if isinstance(name, tuple):
+        return (_absolute(name[0]), *name[1:])
+    is_path = isinstance(name, str) and ("/" in name or name.endswith((".py", ".yaml")))
+    return Path(name).absolute() if is_path or isinstance(name, os.PathLike) else name
