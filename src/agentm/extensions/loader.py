@@ -5,6 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec import structs
+
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import (
     AgentSessionConfig,
@@ -145,7 +147,7 @@ class _Draft:
             key = atom.install if atom.manifest.provides_role else index
             if first := atoms.get(key):
                 spec = with_config(first.spec, atom.spec.config, atom.spec.origin)
-                atom = Atom(atom.manifest, atom.install, None, atom.file, spec)
+                atom = structs.replace(atom, spec=spec)
             atoms[key] = atom
         return list(atoms.values())
 
@@ -158,4 +160,4 @@ class _Draft:
         config = expanded(config, self.places.env, origin) if origin.line else copy.copy(config)
         if manifest.config:
             config = typed(config, manifest.config, origin, f"{manifest.name}'s config")
-        return Atom(manifest, atom.install, config, atom.file, atom.spec)
+        return structs.replace(atom, config=config)

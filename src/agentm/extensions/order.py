@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec import structs
+
 from agentm.core.abi.errors import Problem
 from agentm.core.abi.session_config import Atom
 from agentm.core.lib.problems import nearest, suggest
@@ -43,7 +45,8 @@ def sort(
             elif needed in path:
                 problems.append(_cycle(list(path.values())[list(path).index(needed) :]))
             elif needed not in placed:
-                path[needed] = atoms[needed]
+                moved_for = path[current].manifest.name
+                path[needed] = structs.replace(atoms[needed], moved_for=moved_for)
     return tuple(placed.values())
 
 

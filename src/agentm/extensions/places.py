@@ -12,6 +12,7 @@ from agentm.core.lib.problems import suggest
 from agentm.shipped import ROOT
 
 BUILTIN = "agentm.extensions.builtin"
+BUILTIN_FOLDER = Path(__file__).parent / "builtin"
 CONTRIB = "contrib.extensions"
 CONTRIB_FOLDER = ROOT / "contrib" / "extensions"
 SHIPPED_SCENARIOS = (ROOT / "scenarios", ROOT / "contrib" / "scenarios")
@@ -37,7 +38,7 @@ def atom_files(folder: Path) -> list[Path]:
 
 def shipped_atoms() -> dict[str, str]:
     """The dotted path of each builtin and flat contrib atom, by name."""
-    folders = {CONTRIB: CONTRIB_FOLDER, BUILTIN: Path(__file__).parent / "builtin"}
+    folders = {CONTRIB: CONTRIB_FOLDER, BUILTIN: BUILTIN_FOLDER}
     paths = {
         f.stem: f"{package}.{f.stem}" for package, at in folders.items() for f in atom_files(at)
     }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, Unpack, overl
 
 from msgspec import Struct
 
-from agentm.core.abi.entries import Entry, Record
+from agentm.core.abi.entries import Entry, Record, Stop
 from agentm.core.abi.events import Answer, Ask, Deny, Event, Gate, Notice, RunResult
 from agentm.core.abi.messages import (
     AssistantMessage,
@@ -20,7 +20,7 @@ from agentm.core.abi.messages import (
 )
 from agentm.core.abi.ports import Model, Operations, Question, StreamFn
 from agentm.core.abi.services import Catalog, Skills
-from agentm.core.abi.session_config import Environment, Plan
+from agentm.core.abi.session_config import AgentSessionConfig, Environment, Plan
 from agentm.core.abi.tool import Tool, ToolOptions
 
 if TYPE_CHECKING:  # which refuses a protocol as a `type[T]`
@@ -84,6 +84,7 @@ class Session(Protocol):
     cwd: Path
     home: Path  # $AGENTM_HOME
     env: Environment
+    config: AgentSessionConfig  # what the caller asked for
     plan: Plan  # the atoms, in install order
     model: str
     thinking: ThinkingLevel | None
@@ -126,6 +127,9 @@ class Session(Protocol):
 
     async def resume(self) -> RunResult:
         """Go on with the run that a crash, a limit or an error cut short."""
+
+    def interrupt(self, stop: Stop | None = None) -> None:
+        """End the current run at once, as `stop` says. The session stays usable."""
 
     async def complete(self, request: Request) -> AssistantMessage:
         """Ask a model outside the conversation, within the gates on sending."""

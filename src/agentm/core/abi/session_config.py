@@ -88,6 +88,7 @@ class Atom(Struct, frozen=True):
     config: Any = None
     file: str = ""
     spec: AtomSpec = AtomSpec(None)  # as it was asked for
+    moved_for: str = ""  # the atom whose requirement moved it forward
 
     @property
     def is_file(self) -> bool:

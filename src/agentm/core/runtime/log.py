@@ -70,6 +70,11 @@ class Branch:
         for entry in entries:
             self.add(entry)
 
+    @property
+    def waiting(self) -> bool:
+        """Does a call lack its result?"""
+        return bool(self.turn and self.turn.unanswered)
+
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)
         match record := entry.record:
@@ -148,12 +153,11 @@ def _check_fits(branch: Branch, record: Record) -> None:
     """Keep out what would make the log unreadable, or every later request invalid."""
     if not isinstance(record, Record):
         raise TypeError(f"the log takes records such as Note, not {type(record).__name__}")
-    waiting = branch.turn is not None and branch.turn.unanswered
-    if waiting and isinstance(record, UserMessage | AssistantMessage | Continue | Stop):
+    if branch.waiting and isinstance(record, UserMessage | AssistantMessage | Continue | Stop):
         raise ValueError("nothing may come between a call and its result; use session.queue")
     if isinstance(record, Compacted):
         kept = branch.messages[record.replaces : record.replaces + 1]
-        if isinstance(kept[0], ToolResult) if kept else waiting:
+        if isinstance(kept[0], ToolResult) if kept else branch.waiting:
             raise ValueError("compaction may not part a call from its result")
 
 

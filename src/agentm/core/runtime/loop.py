@@ -29,6 +29,7 @@ from agentm.core.runtime.log import Turn
 if TYPE_CHECKING:
     from agentm.core.runtime.session import AgentSession
 
+INTERRUPTED = Stop("interrupted", "The run was interrupted.", failed=True)
 _ENDINGS: dict[str, Continue | Stop] = {
     "end": Stop(),
     "pause": Continue(),
@@ -47,7 +48,7 @@ async def step(session: "AgentSession") -> bool:
     elif branch.stop is None or branch.queued:
         await _call_model(session)
     branch = session.log.branch
-    return branch.stop is None or (branch.stop == Stop() and bool(branch.queued))
+    return branch.stop is None or (branch.stop.reason == "done" and bool(branch.queued))
 
 
 async def run(
@@ -67,7 +68,7 @@ async def finish(session: "AgentSession", work: Awaitable[Answer | None]) -> Sto
             answer = await work
             stop = Stop("answered", output=answer.text) if answer else session.log.branch.stop
         except asyncio.CancelledError:
-            stop = await _abandon(session, Stop("interrupted", "The run was interrupted.", True))
+            stop = await _abandon(session, session.interruption)
         except AtomError as error:
             stop = await _abandon(session, Stop("error", str(error), failed=True))
         await session.log.stored.sync()

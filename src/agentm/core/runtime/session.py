@@ -60,6 +60,7 @@ class AgentSession:
 
     plan: Plan
     log: Log
+    interruption: Stop
 
     def __init__(self, config: AgentSessionConfig, parent: "AgentSession | None" = None) -> None:
         self.config = config
@@ -229,9 +230,9 @@ class AgentSession:
         """Do the next thing that the log calls for, and say whether there is more to do."""
         return await loop.step(self)
 
-    def interrupt(self) -> None:
-        """End the current run, whose `prompt` then returns. The session stays usable."""
+    def interrupt(self, stop: Stop | None = None) -> None:
         if self._work and not self._work.cancelling():
+            self.interruption = stop or loop.INTERRUPTED
             self._work.cancel()
 
     async def _drive(self, begin: Callable[[], Awaitable[Answer | None]]) -> RunResult:
@@ -243,6 +244,7 @@ class AgentSession:
         self.spent, first, cancels = Usage(), len(self.entries), caller.cancelling()
         async with self._running:
             # In a task of its own, so that `interrupt` does not cancel the caller.
+            self.interruption = loop.INTERRUPTED
             self._work = asyncio.create_task(loop.run(self, begin))
             stop = await loop.finish(self, self._work)
         result = result_of(self.entries, first, stop, self.spent)

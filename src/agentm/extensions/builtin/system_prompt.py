@@ -10,6 +10,7 @@ from agentm.core.abi.events import RequestEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Request, well_formed
 from agentm.core.abi.ports import ResourceLoader
+from agentm.core.abi.services import Preamble
 
 
 class Config(Struct, frozen=True):
@@ -56,7 +57,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
 
     async def write_prompt(event: RequestEvent) -> Request:
         sections = [
-            *parts,
+            *api.get_port(Preamble)(),
             await surroundings() if config.surroundings else "",
             event.request.system,
         ]
@@ -65,5 +66,6 @@ def install(api: ExtensionAPI, config: Config) -> None:
     if config.context_files:
         api.on_start(read_context_files)
         api.on_reload(read_context_files)
+    api.register_port(Preamble, lambda: parts)
     api.on_start(follow_a_move)
     api.bus.subscribe(RequestEvent, write_prompt)
