@@ -128,7 +128,7 @@ class _Listener(ThreadingHTTPServer):
     request_queue_size = 256
 
     def handle_error(self, request, client_address):
-        with suppress(ConnectionError):  # a client may hang up
+        with suppress(OSError):  # a client may hang up
             raise
 
 

@@ -102,7 +102,8 @@ def _check_anthropic(body, calls):
         if message["role"] == "assistant":
             calls.settled()
             need("thinking" not in message["content"][-1]["type"], "a reply ends in a thought")
-        for block in message["content"]:
+        content = message["content"]
+        for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
             _check_block(block, message["role"], calls)
         if message["role"] == "user":
             calls.settled()

@@ -11,6 +11,7 @@ from agentm.core.abi.ports import Model
 from agentm.core.abi.session_config import Environment
 from agentm.core.lib.services import ALIASES, SERVICES, Service
 
+NO_KEY = "none"  # given to an SDK, so that it looks for no credentials of its own
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
@@ -27,8 +28,7 @@ def complete(model: Model, env: Environment) -> Model:
     if model.base_url and _origin(model) != _origin(model, env.get(variable) or service.url):
         if _origin(model) == _origin(model, service.url) and not model.api_key:
             raise _no_key(model, f"{variable} points elsewhere, so give it api_key or api_key_env")
-        # A placeholder keeps an SDK from looking for credentials of its own.
-        key = model.api_key or ("none" if model.client == "sdk" else None)
+        key = model.api_key or (NO_KEY if model.client == "sdk" else None)
         return _checked(structs.replace(model, api_key=key))
     model = structs.replace(
         model,
@@ -79,7 +79,7 @@ def _with_credentials(model: Model, service: Service, env: Environment) -> Model
     hosted = not service.local and _origin(model) == _origin(model, service.url)
     if hosted and not key and "authorization" not in map(str.lower, model.headers):
         raise _no_key(model, f"set {service.keys[0]}, or give a profile api_key or api_key_env")
-    return structs.replace(model, api_key=key or ("none" if model.client == "sdk" else None))
+    return structs.replace(model, api_key=key or (NO_KEY if model.client == "sdk" else None))
 
 
 def _no_key(model: Model, advice: str) -> ConfigError:

@@ -1,6 +1,5 @@
 """Chat Completions: the stream, in the many ways that servers write it."""
 
-import json
 from typing import Any
 
 import msgspec
@@ -8,29 +7,15 @@ from msgspec import Struct
 
 from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, Usage
+from agentm.core.lib.wire.chat_calls import CallDelta, Calls
 from agentm.core.lib.wire.errors import stream_error
 from agentm.core.lib.wire.reply import (
-    CUT_OFF,
-    REFUSED,
     Reader,
-    check_blocks,
+    counted,
     decode,
     joined,
     storable,
-    tool_call,
 )
-
-
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: str | dict[str, Any] | None = None
-
-
-class _CallDelta(Struct, gc=False):
-    index: int | None = None
-    id: str | int | None = None
-    function: _Function | None = None
-    extra_content: Any = None
 
 
 class _Part(Struct, gc=False):
@@ -44,7 +29,7 @@ class _Delta(Struct, gc=False):
     reasoning_content: str | None = None
     reasoning: str | None = None
     reasoning_details: list[dict[str, Any]] | None = None
-    tool_calls: list[_CallDelta] | None = None
+    tool_calls: list[CallDelta] | None = None
 
 
 class _Choice(Struct, gc=False):
@@ -87,20 +72,6 @@ _STOPS: dict[str, StopReason] = {
 _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
-class _Call:
-    def __init__(self, call_id: str) -> None:
-        self.id, self.name = call_id, ""
-        self.pieces: list[str] = []
-        self.extra: Any = None
-        self._looks = 100  # keeps the cost linear, whatever the arguments hold
-
-    def is_whole(self) -> bool:
-        if not (self.pieces and self._looks and self.pieces[-1].rstrip().endswith("}")):
-            return False
-        self._looks -= 1
-        return not tool_call("", "", joined(self.pieces)).defect
-
-
 class ChatReader(Reader):
     def __init__(self) -> None:
         super().__init__()
@@ -108,8 +79,7 @@ class ChatReader(Reader):
         self._thought: list[str] = []
         self._thought_field = "reasoning_content"
         self._details: list[dict[str, Any]] = []
-        self._calls: list[_Call] = []
-        self._by_index: dict[int | None, _Call] = {}
+        self._calls = Calls()
         self._refused = False
 
     def feed(self, data: bytes) -> None:
@@ -154,7 +124,7 @@ class ChatReader(Reader):
             self.size += len(str(delta.reasoning_details))
             self._details += delta.reasoning_details
         for call in delta.tool_calls or ():
-            self._add_call(call)
+            self.size += self._calls.add(call)
 
     def _say(self, text: str) -> None:
         if text:
@@ -166,45 +136,6 @@ class ChatReader(Reader):
             self._thought.append(text)
             self.show("thinking", text)
 
-    def _add_call(self, delta: _CallDelta) -> None:
-        function = delta.function or _Function()
-        call_id, name, piece = str(delta.id or ""), function.name or "", function.arguments or ""
-        if not isinstance(piece, str):
-            piece = json.dumps(piece)
-        if not (call_id or name or piece or delta.extra_content):
-            return
-        call = self._continued(delta.index, call_id, name, piece)
-        if call is None:
-            self._calls.append(call := _Call(call_id))
-            check_blocks(len(self._calls))
-        elif call_id and piece[:1] == "{" and call.is_whole() and piece == "".join(call.pieces):
-            piece = ""  # a last chunk that repeats the whole call
-        self._by_index[delta.index] = call
-        call.id, call.extra = call.id or call_id, delta.extra_content or call.extra
-        if name and name != call.name:
-            call.name = (name if name.startswith(call.name) else call.name + name)[:200]
-            self.size += len(name)
-        if piece:
-            call.pieces.append(piece)
-            self.size += len(piece)
-
-    def _continued(self, index: int | None, call_id: str, name: str, piece: str) -> _Call | None:
-        """The call that a delta belongs to, or None if it begins one. No field alone can tell."""
-        call = self._by_index.get(index)
-        if call and call_id and call.id and call_id != call.id:
-            known = next((each for each in reversed(self._calls) if each.id == call_id), None)
-            return known or (None if name else call)
-        if call is None:
-            return self._calls[-1] if self._calls and not (name or call_id) else None
-        if not (name and call.name):
-            return call
-        if name != call.name:
-            return None if call.pieces or piece else call  # a name may come in pieces
-        if piece.lstrip()[:1] == "{" and call.is_whole():
-            repeated = call_id and piece == "".join(call.pieces)
-            return call if repeated else None
-        return call
-
     def reply(self, model: str) -> AssistantMessage:
         content: list[Text | Thinking | ToolCall] = []
         if self._details:
@@ -215,11 +146,7 @@ class ChatReader(Reader):
         if self._text:
             content.append(Text(joined(self._text)))
         stop = "refusal" if self._refused else self.stop or "end"
-        for call in self._calls:
-            cut = stop == "length" and call is self._calls[-1] and not call.pieces
-            defect = CUT_OFF if cut else REFUSED if stop == "refusal" else ""
-            text, extra = joined(call.pieces), call.extra and storable(call.extra)
-            content.append(tool_call(call.id, call.name, text, defect=defect, opaque=extra))
+        content += self._calls.finished(stop)
         return AssistantMessage(tuple(content), model, stop, self.usage)
 
 
@@ -228,7 +155,7 @@ def _usage(usage: _Usage) -> Usage:
     # Gemini leaves thinking out of the completion's count, but not out of the total.
     output = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - sent)
     read = cached.cached_tokens or usage.prompt_cache_hit_tokens or 0
-    return Usage(sent, output, read, cached.cache_write_tokens or 0)
+    return counted(sent, output, read, cached.cache_write_tokens)
 
 
 def _merged(details: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.messages import AssistantMessage, Image, Request, Thinking, well_formed
 from agentm.core.abi.ports import Model, OnDelta
+from agentm.core.lib.profiles import NO_KEY
 from agentm.core.lib.services import WireName
 from agentm.core.lib.wire.errors import UnreachableError
 from agentm.core.lib.wire.http import Connections
@@ -118,10 +119,11 @@ class Client:
         for secret in filter(None, (model.api_key, *model.headers.values())):
             if len(secret := secret.rpartition(" ")[2]) >= 8:
                 message = message.replace(secret, "[hidden]")
+        keyless = NO_KEY if model.client == "sdk" else None
         if isinstance(error, UnreachableError) and not self._reached:
             error.retryable = False  # far more often a wrong address than a passing fault
             message += ". Is the server running, and its address right?"
-        elif error.status in (401, 403) and not (model.api_key or model.headers or model.client):
+        elif error.status == 401 and not model.headers and model.api_key == keyless:
             message += " (No key was sent: give the profile api_key or api_key_env.)"
         elif error.status == 404 and "model" not in message.lower():
             message += f" (Check base_url, to which {self._wire.path} is added.)"

@@ -17,7 +17,8 @@ _OVERFLOW = (
     r"|maximum (context|prompt|model) length|maximum allowed (input )?length|max_model_len"
     r"|(prompt|input) (is )?too long|longer than the model's context|request_too_large"
     r"|greater than the context length|context length (of|is) only|context (window|the) overflows"
-    r"|reduce the length of the messages|tokens \+ `?max_new_tokens`? must be"
+    r"|reduce the length of the messages|token count of \d+ exceeds"
+    r"|tokens \+ `?max_new_tokens`? must be"
 )
 _WINDOWS = (
     r"n_ctx\W{1,4}(\d+)",

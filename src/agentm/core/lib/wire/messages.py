@@ -50,8 +50,10 @@ class Messages(Wire):
     objections = _OBJECTIONS
 
     def headers(self) -> dict[str, str]:
-        key = {"x-api-key": self.model.api_key} if self.model.api_key else {}
-        return {"anthropic-version": VERSION} | key
+        headers = super().headers() | {"anthropic-version": VERSION}
+        if self.model.api_key and "//api.anthropic.com" not in (self.model.base_url or ""):
+            headers["x-api-key"] = self.model.api_key  # the only one that some look-alikes read
+        return headers
 
     def objected_to(self, complaint: str) -> list[str]:
         most = re.search(r"max_tokens: \d+ > (\d{1,9})|model limit of (\d{1,9})", complaint)

@@ -7,13 +7,14 @@ import msgspec
 from msgspec import Struct, structs
 
 from agentm.core.abi.errors import ProviderError
-from agentm.core.abi.messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, Usage
+from agentm.core.abi.messages import AssistantMessage, StopReason, Text, Thinking, ToolCall
 from agentm.core.lib.wire.errors import stream_error
 from agentm.core.lib.wire.reply import (
     CUT_OFF,
     REFUSED,
     Reader,
     check_blocks,
+    counted,
     decode,
     joined,
     tool_call,
@@ -129,7 +130,7 @@ class MessagesReader(Reader):
         fresh, output, read, written = (
             self._counts.get(key, 0) for key in _Usage.__struct_fields__
         )
-        self.usage = Usage(fresh + read + written, output, read, written)
+        self.usage = counted(fresh + read + written, output, read, written)
 
     def reply(self, model: str) -> AssistantMessage:
         if self._reason == "model_context_window_exceeded":

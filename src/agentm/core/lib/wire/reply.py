@@ -57,6 +57,10 @@ class Reader:
         ]
 
 
+def counted(*counts: int | None) -> Usage:
+    return Usage(*(max(count or 0, 0) for count in counts))
+
+
 def check_blocks(count: int) -> None:
     if count > MAX_BLOCKS:
         raise ProviderError(f"the reply is over the limit of {MAX_BLOCKS:,} calls and blocks")

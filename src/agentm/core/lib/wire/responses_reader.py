@@ -6,13 +6,14 @@ import msgspec
 from msgspec import Struct
 
 from agentm.core.abi.errors import ProviderError
-from agentm.core.abi.messages import AssistantMessage, Text, Thinking, ToolCall, Usage
+from agentm.core.abi.messages import AssistantMessage, Text, Thinking, ToolCall
 from agentm.core.lib.wire.errors import stream_error
 from agentm.core.lib.wire.reply import (
     CUT_OFF,
     REFUSED,
     Reader,
     check_blocks,
+    counted,
     decode,
     joined,
     tool_call,
@@ -112,13 +113,8 @@ class ResponsesReader(Reader):
             raise stream_error(response.error)
         usage = response.usage or _Usage()
         cached = usage.input_tokens_details or _Cached()
-        counts = (
-            usage.input_tokens,
-            usage.output_tokens,
-            cached.cached_tokens,
-            cached.cache_write_tokens,
-        )
-        self.usage = Usage(*(count or 0 for count in counts))
+        read, written = cached.cached_tokens, cached.cache_write_tokens
+        self.usage = counted(usage.input_tokens, usage.output_tokens, read, written)
         if not self._items and response.output:
             check_blocks(len(response.output))
             self._items = response.output

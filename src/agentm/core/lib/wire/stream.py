@@ -1,6 +1,7 @@
 """From a response's bytes to a whole reply: events, deltas, limits and stalls."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -12,6 +13,7 @@ from agentm.core.lib.wire.reply import MAX_REPLY, Reader
 MAX_EVENT = 16_000_000  # bytes
 # Seconds to wait for the usage after a whole reply, and then for the end of the response.
 _WAIT_FOR_USAGE, _WAIT_FOR_END = 30, 0.25
+_NEXT_EVENT = re.compile(rb"data: ?[\[{]")
 
 
 class EventSplitter:
@@ -44,14 +46,15 @@ class EventSplitter:
     def _lines(self, text: bytes) -> list[bytes]:
         events, data = [], self._data
         for line in text.removeprefix(b"\xef\xbb\xbf").splitlines():
-            if line.startswith(b"data:"):
-                data.append(line[5:])
-                self._size += len(line)
-            elif not line and data:
+            # No JSON goes on like this after a brace, so the server has left out the blank line.
+            if data and (not line or (data[-1][-1:] == b"}" and _NEXT_EVENT.match(line))):
                 if event := b"\n".join(data).strip():
                     events.append(event)
                 data.clear()
                 self._size = 0
+            if line.startswith(b"data:"):
+                data.append(line[5:])
+                self._size += len(line)
             elif line.startswith(b"error:"):  # llama.cpp's own field
                 events.append(b'{"error":%s}' % line[6:])
         return events
