@@ -16,13 +16,13 @@ from agentm.core.abi.session_config import (
     Origin,
     Plan,
 )
-from agentm.core.lib.configs import typed
+from agentm.core.lib.configs import expanded, typed
 from agentm.core.lib.home import agentm_home
 from agentm.core.lib.problems import collecting
 from agentm.extensions.environment import load_environment, set_trust
 from agentm.extensions.floor import FLOOR, PROVIDERS, STORE
 from agentm.extensions.importing import import_atom
-from agentm.extensions.manifests import expanded, read_scenario, with_config
+from agentm.extensions.manifests import read_scenario, with_config
 from agentm.extensions.order import role_problems, sort
 from agentm.extensions.places import BUILTIN, Places, shipped_atoms
 

@@ -1,6 +1,5 @@
 """Reading a scenario's manifest, and its parents', into a list of atoms to mount."""
 
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -8,14 +7,12 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta, Struct, structs
 
 from agentm.core.abi.errors import ConfigError, Problem
-from agentm.core.abi.session_config import AtomSpec, Environment, Origin
+from agentm.core.abi.session_config import AtomSpec, Origin
 from agentm.core.lib.configs import typed
 from agentm.core.lib.documents import Place, parse_yaml, read_text
 from agentm.core.lib.problems import collecting, suggest
 from agentm.extensions.floor import FLOOR
 from agentm.extensions.places import BUILTIN, FoundScenario, Places, packaged, shipped_atoms
-
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
 
 class Mount(Struct):
@@ -71,25 +68,6 @@ def with_config(spec: AtomSpec, changes: Mapping[str, Any], origin: Origin) -> A
     if origin.file == spec.origin.file:
         origin = structs.replace(origin, words={**spec.origin.words, **origin.words})
     return AtomSpec(spec.module, merged(spec.config, changes), origin if changes else spec.origin)
-
-
-def expanded(value: Any, env: Environment, origin: Origin) -> Any:
-    """Fill in `${VAR}` and `${VAR:-default}`. `$${VAR}` stands for the text itself."""
-
-    def fill(match: re.Match[str]) -> str:
-        escaped, name, default = match.groups()
-        if escaped:
-            return match[0][1:]
-        if (found := env.endpoint(name) or default) is None:
-            fix = f"Set it, or write ${{{name}:-default}}; for the text itself, $${{{name}}}."
-            raise ConfigError(origin.problem(f"{name} is not set", about=match.string, fix=fix))
-        return found
-
-    if isinstance(value, Mapping):
-        return {key: expanded(item, env, origin) for key, item in value.items()}
-    if isinstance(value, list):
-        return [expanded(item, env, origin) for item in value]
-    return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
 
 
 class _Reader:

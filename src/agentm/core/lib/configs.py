@@ -8,12 +8,13 @@ import msgspec
 from msgspec import inspect as types
 
 from agentm.core.abi.errors import ConfigError, Problem
-from agentm.core.abi.session_config import Origin
+from agentm.core.abi.session_config import Environment, Origin
 from agentm.core.lib.problems import suggest
 from agentm.core.lib.signatures import from_json
 
 T = TypeVar("T")
 
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _RECORDS = (types.StructType, types.DataclassType, types.TypedDictType)
 
 
@@ -58,3 +59,22 @@ def _misspelt(value: Any, kind: types.Type, origin: Origin, subject: str) -> Ite
                     yield origin.problem(f"{subject}: unknown key {key!r}", about=key, fix=fix)
     for child, child_kind in children:
         yield from _misspelt(child, child_kind, origin, subject)
+
+
+def expanded(value: Any, env: Environment, origin: Origin) -> Any:
+    """Fill in `${VAR}` and `${VAR:-default}`. `$${VAR}` stands for the text itself."""
+
+    def fill(match: re.Match[str]) -> str:
+        escaped, name, default = match.groups()
+        if escaped:
+            return match[0][1:]
+        if (found := env.endpoint(name) or default) is None:
+            fix = f"Set it, or write ${{{name}:-default}}; for the text itself, $${{{name}}}."
+            raise ConfigError(origin.problem(f"{name} is not set", about=match.string, fix=fix))
+        return found
+
+    if isinstance(value, Mapping):
+        return {key: expanded(item, env, origin) for key, item in value.items()}
+    if isinstance(value, list):
+        return [expanded(item, env, origin) for item in value]
+    return _VARIABLE.sub(fill, value) if isinstance(value, str) else value

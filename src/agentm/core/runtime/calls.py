@@ -145,7 +145,8 @@ async def _run(session: "AgentSession", call: ToolCall, admitted: _Admitted) -> 
         approved = tuple(ask.reason for ask in asks)
         await session.append(CallStarted(call.id, call.name, freeze(arguments), approved))
         if not tool.repeatable:
-            await session.log.stored.sync()
+            for each in session.lineage:  # a parent that lost its call would delegate it again
+                await each.log.stored.sync()
         try:
             return as_result(await tool.run(arguments, ToolContext(call.id, write)))
         except StorageError:

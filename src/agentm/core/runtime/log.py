@@ -87,6 +87,7 @@ class Branch:
                 self.keys.add(message.key)
             case Compacted(head, replaces):
                 self.messages[:replaces] = head
+                self.call_ids.update(m.call_id for m in head if isinstance(m, ToolResult))
             case Note(topic, data):
                 self.notes[topic].append(data)
             case ModelChoice():

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 from msgspec import structs
 
-from agentm.core.abi.entries import Continue, Entry, Header, ModelChoice, Queued, Record
+from agentm.core.abi.entries import Continue, Entry, Header, ModelChoice, Queued, Record, Stop
 from agentm.core.abi.errors import AgentmError, ConfigError, Problem, ProviderError
 from agentm.core.abi.events import (
     Answer,
@@ -65,7 +65,8 @@ class AgentSession:
     def __init__(self, config: AgentSessionConfig, parent: "AgentSession | None" = None) -> None:
         self.config = config
         self.parent = parent
-        self.root: AgentSession = parent.root if parent else self
+        self.lineage: tuple[AgentSession, ...] = (*parent.lineage, self) if parent else (self,)
+        self.root = self.lineage[0]
         self.id = config.resume or os.urandom(8).hex()
         self.model = ""
         self.thinking: ThinkingLevel | None = None
@@ -333,10 +334,8 @@ class AgentSession:
             raise
         except FAILURES as error:
             raise ProviderError(f"{request.model}: {describe(error)}") from error
-        session: AgentSession | None = self
-        while session:
+        for session in self.lineage:
             session.spent += usage
-            session = session.parent
         return reply
 
 
