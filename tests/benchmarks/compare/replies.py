@@ -1,0 +1,91 @@
+"""The scripted replies on each wire: 100 deltas of text, then perhaps a call of `read`."""
+
+import json
+
+from workloads import LAST_WORD, file_name
+
+DELTAS = 100
+
+
+def events(wire, number, *, last, tokens):
+    """The reply that asks for file `number`, or the last one, as server-sent events."""
+    words = ["word "] * (DELTAS - 1) + [LAST_WORD if last else "now"]
+    arguments = None if last else json.dumps({"path": file_name(number)})
+    for event in _WIRES[wire](number, words, arguments, tokens):
+        name = f"event: {event['type']}\n" if "type" in event else ""
+        yield f"{name}data: {json.dumps(event, separators=(',', ':'))}\n\n".encode()
+    if wire == "chat":
+        yield b"data: [DONE]\n\n"
+
+
+def _chat(number, words, arguments, tokens):
+    about = {"id": f"c{number}", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+
+    def chunk(finish=None, **delta):
+        return about | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+    yield chunk(role="assistant", content="")
+    yield from (chunk(content=word) for word in words)
+    if arguments:
+        call = {"index": 0, "id": f"call_{number}", "type": "function"}
+        yield chunk(tool_calls=[call | {"function": {"name": "read", "arguments": arguments}}])
+    yield chunk("tool_calls" if arguments else "stop")
+    usage = {"prompt_tokens": tokens, "completion_tokens": DELTAS, "total_tokens": tokens + DELTAS}
+    yield about | {"choices": [], "usage": usage}
+
+
+def _anthropic(number, words, arguments, tokens):
+    def block(index, start, deltas):
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+        yield {"type": "content_block_stop", "index": index}
+
+    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "m"}
+    usage = {"input_tokens": tokens, "output_tokens": 1}
+    yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
+    text = [{"type": "text_delta", "text": word} for word in words]
+    yield from block(0, {"type": "text", "text": ""}, text)
+    if arguments:
+        call = {"type": "tool_use", "id": f"toolu_{number}", "name": "read", "input": {}}
+        yield from block(1, call, [{"type": "input_json_delta", "partial_json": arguments}])
+    end = {"stop_reason": "tool_use" if arguments else "end_turn", "stop_sequence": None}
+    yield {"type": "message_delta", "delta": end, "usage": {"output_tokens": DELTAS}}
+    yield {"type": "message_stop"}
+
+
+def _responses(number, words, arguments, tokens):
+    for index, (kind, fields) in enumerate(_response_events(number, words, arguments, tokens)):
+        yield {"type": f"response.{kind}", "sequence_number": index} | fields
+
+
+def _response_events(number, words, arguments, tokens):
+    response = {"id": f"resp_{number}", "object": "response", "created_at": 1, "model": "m"}
+    response |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    yield "created", {"response": response | {"status": "in_progress", "output": []}}
+    part = {"type": "output_text", "text": "".join(words), "annotations": []}
+    item = {"type": "message", "id": f"msg_{number}", "role": "assistant", "status": "completed"}
+    output = [item | {"content": [part]}]
+    at = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+    yield "output_item.added", {"output_index": 0, "item": item | {"content": []}}
+    yield "content_part.added", at | {"part": part | {"text": ""}}
+    yield from (("output_text.delta", at | {"delta": word, "logprobs": []}) for word in words)
+    yield "output_text.done", at | {"text": part["text"], "logprobs": []}
+    yield "content_part.done", at | {"part": part}
+    yield "output_item.done", {"output_index": 0, "item": output[0]}
+    if arguments:
+        item = {"type": "function_call", "id": f"fc_{number}", "call_id": f"call_{number}"}
+        output.append(item | {"name": "read", "arguments": arguments, "status": "completed"})
+        at = {"item_id": item["id"], "output_index": 1}
+        yield "output_item.added", {"output_index": 1, "item": output[1] | {"arguments": ""}}
+        yield "function_call_arguments.delta", at | {"delta": arguments}
+        yield "function_call_arguments.done", at | {"arguments": arguments, "name": "read"}
+        yield "output_item.done", {"output_index": 1, "item": output[1]}
+    usage = {"input_tokens": tokens, "output_tokens": DELTAS, "total_tokens": tokens + DELTAS}
+    usage["input_tokens_details"] = {"cached_tokens": 0, "cache_write_tokens": 0}
+    usage["output_tokens_details"] = {"reasoning_tokens": 0}
+    end = {"status": "completed", "output": output, "usage": usage}
+    yield "completed", {"response": response | end}
+
+
+_WIRES = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}
+WIRES = tuple(_WIRES)
