@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
+from agentm.core.abi.entries import Note
 from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.events import RetryEvent, TurnStartEvent, WarningEvent
 from agentm.core.abi.messages import AssistantMessage, Request, Text, Usage
@@ -35,6 +36,7 @@ def tools(api):
     async def delegate(task: str, bare: bool = False) -> str:
         """Ask a child."""
         child = await api.session.spawn(bare=bare)
+        await child.append(Note("agent", {"name": None if bare else "scout"}))
         await asyncio.sleep(0)
         return (await child.prompt(task)).text
 
@@ -81,9 +83,10 @@ async def test_children_hang_under_the_calls_that_spawned_them(start, project):
     await session.prompt("go")
 
     assert len(trace_files(project)) == 1
-    children, delegations = named(project, "invoke_agent child"), named(project, "execute_tool")
+    children = named(project, ("invoke_agent scout", "invoke_agent child"))
+    delegations = named(project, "execute_tool")
     assert sorted(c.parent for c in children) == sorted(d.id for d in delegations)
-    assert len(children) == 2
+    assert sorted(c.attributes["gen_ai.agent.name"] for c in children) == ["child", "scout"]
     assert len(named(project, "chat")) == 4
 
 

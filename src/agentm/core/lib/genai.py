@@ -59,7 +59,7 @@ def reply_attributes(reply: AssistantMessage) -> dict[str, Any]:
 
 
 def usage_in(attributes: dict[str, Any]) -> Usage:
-    return Usage(*[attributes.get(key, 0) for key in USAGE])
+    return Usage(*[int(attributes.get(key, 0)) for key in USAGE])
 
 
 def as_json(value: object) -> str:

@@ -68,9 +68,8 @@ class Span:
         if not isinstance(self._span, ReadableSpan):
             return b""
         mark = _as_otlp(self._span)
-        known = {"agentm.run.name": mark.name, "agentm.run.parent": mark.parent_span_id}
         mark.attributes = [pair for pair in mark.attributes if pair.key != "gen_ai.operation.name"]
-        mark.attributes += otlp.key_values({**known, **attributes})
+        mark.attributes += otlp.key_values({"agentm.run.parent": mark.parent_span_id, **attributes})
         mark.parent_span_id, mark.span_id = mark.span_id, os.urandom(8).hex()
         mark.name, mark.end_time_unix_nano = otlp.START, mark.start_time_unix_nano
         return _line(self._span, mark)
@@ -91,9 +90,11 @@ class Telemetry:
         self, name: str, attributes: Attributes, fallback: Span | None, time: int | None
     ) -> Span:
         """Start a span under the current one, else under `fallback`, else under TRACEPARENT."""
-        parent = None
-        if not trace.get_current_span().get_span_context().is_valid:
+        parent, current = None, trace.get_current_span()
+        if not current.get_span_context().is_valid:
             parent = fallback._context if fallback else self._callers_context()
+        elif call := getattr(current, "attributes", {}).get("gen_ai.tool.call.id"):
+            attributes = {**attributes, "agentm.parent.call_id": call}  # in case it never ends
         provider = _application_provider() or (self.collector and self.collector.provider)
         if provider:
             tracer = provider.get_tracer("agentm", __version__)

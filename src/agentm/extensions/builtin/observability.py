@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from agentm.core.abi.entries import CallStarted, Compacted, Continue, Entry, Stop
+from agentm.core.abi.entries import CallStarted, Compacted, Continue, Entry, Note, Stop
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.events import (
     CompletionEvent,
@@ -73,6 +73,7 @@ class Recorder:
     def __init__(self, api: ExtensionAPI, config: Config) -> None:
         self.api, self.config = api, config
         self.runs: dict[str, Run] = {}
+        self.agents: dict[str, Any] = {}  # each session's note of the agent that it acts as
         self.models: dict[str, tuple[str, str]] = {}
         self.seconds_reported: dict[str, float] = {}
         self.content = config.content
@@ -81,7 +82,8 @@ class Recorder:
     async def start(self) -> None:
         from agentm.core.lib.telemetry import Telemetry
 
-        env = self.api.session.env
+        env, notes = self.api.session.env, self.api.session.notes("agent")
+        self.agents[self.api.session.id] = notes[-1] if notes else None
         asked = env.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT") or ""
         self.content |= asked.lower() in ("true", "span_only", "span_and_event")
         self.telemetry = Telemetry(env)
@@ -130,16 +132,22 @@ class Recorder:
 
     def on_entry(self, event: EntryEvent) -> Awaitable[None] | None:
         run, entry, record = self.runs.get(event.session), event.entry, event.entry.record
+        if isinstance(record, Note) and record.topic == "agent":
+            self.agents[event.session] = record.data
         if run is None:
             if not isinstance(record, CallStarted | ToolResult):
                 return None
             run = self.begin_run(event.session, stepped=True)
         if not run.last_entry:
-            run.file.write(run.span.announce({"agentm.entry.id": entry.id}))
+            run.file.write(run.span.announce({"agentm.entry.first": entry.id}))
         run.last_entry = entry.id
         if self.content:
             run.content.add(record)
-        match record:
+        self.advance(run, entry)
+        return self.end_run(run, record) if run.stepped and isinstance(record, Stop) else None
+
+    def advance(self, run: Run, entry: Entry) -> None:
+        match record := entry.record:
             case AssistantMessage():
                 about = {"agentm.entry.id": entry.id, **genai.reply_attributes(record)}
                 self.end_chat(run, about | run.content.take(record) if self.content else about)
@@ -151,12 +159,14 @@ class Recorder:
                 self.end_chat(run, {}, "error")
             case Stop():
                 self.end_chat(run, {}, record.reason, record.detail)
-                return self.end_run(run, record) if run.stepped else None
-        return None
 
     def begin_run(self, session: str, *, stepped: bool, start: int | None = None) -> Run:
         root = self.runs.get(self.api.session.id)
-        agent = "agentm" if session == self.api.session.id else "child"
+        match self.agents.get(session):
+            case {"name": str(agent)}:
+                pass
+            case _:
+                agent = "agentm" if session == self.api.session.id else "child"
         above = root.span if root else None
         span = self.telemetry.start(*genai.agent(agent, session), above, start)
         if stepped:

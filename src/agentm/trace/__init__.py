@@ -1,0 +1,1 @@
+"""Reading traces: what `agentm trace` shows, and the page that it writes."""

@@ -1,0 +1,66 @@
+"""Finding trace files and reading their spans."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.lib import otlp
+
+_LINE = msgspec.json.Decoder(otlp.Line)
+
+
+def trace_files(project: Path) -> list[Path]:
+    """A project's traces, the one last written first."""
+    found = []
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for file in os.scandir(otlp.trace_folder(project)):
+            with suppress(FileNotFoundError):
+                if file.name.endswith(".jsonl") and file.is_file(follow_symlinks=False):
+                    found.append((file.stat().st_mtime_ns, file.path))
+    return [Path(path) for _, path in sorted(found, reverse=True)]
+
+
+def find_traces(project: Path, name: str | None) -> list[Path]:
+    """The traces that a name means: a file, a project, or the start of a trace or session id."""
+    if name and os.path.isfile(name):
+        return [Path(name)]
+    if name and os.path.isdir(name) and (found := trace_files(Path(name))):
+        return found
+    if not (files := trace_files(project)):
+        fix = "A run writes one there if its scenario has the observability atom, as local does."
+        raise ConfigError(Problem(f"there is no trace in {otlp.trace_folder(project)}", fix=fix))
+    if not name:
+        return files
+    found = [file for file in files if file.stem.startswith(name.lower())]
+    if len(found) > 1:
+        ids = ", ".join(file.stem for file in found[:5])
+        raise ConfigError(
+            Problem(f"{len(found)} traces begin with {name!r}", fix=f"Such as: {ids}")
+        )
+    if not (found := found or [file for file in files if _session_of(file).startswith(name)]):
+        fix = "`agentm trace runs` lists them, and `agentm trace --help` the views."
+        raise ConfigError(Problem(f"there is no view, trace or session {name!r}", fix=fix))
+    return found
+
+
+def read_spans(path: Path) -> Iterator[otlp.Span | None]:
+    """Each span, and None for a damaged line. A last line that is not whole yet is neither."""
+    with path.open("rb", buffering=1 << 20) as file:
+        for line in file:
+            try:
+                for resource in _LINE.decode(line).resource_spans:
+                    for scope in resource.scope_spans:
+                        yield from scope.spans
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                if line.endswith(b"\n") and not line.isspace():
+                    yield None
+
+
+def _session_of(path: Path) -> str:
+    first = next(filter(None, read_spans(path)), None)
+    pairs = first.attributes if first else ()
+    return next((str(p.value.plain()) for p in pairs if p.key == "gen_ai.conversation.id"), "")

@@ -1,0 +1,66 @@
+"""A trace as one HTML page that needs nothing else, and can load or send nothing."""
+
+import base64
+import hashlib
+from importlib.resources import files
+from string import Template
+
+from agentm.core.lib.json import encode
+from agentm.core.lib.printable import printable
+from agentm.trace import summaries, text
+from agentm.trace.steps import Step, Trace
+
+
+def page(trace: Trace, steps: list[Step]) -> str:
+    run = summaries.run(trace)
+    tables = {
+        "Usage": summaries.usage(steps),
+        "Tools": summaries.tools(steps),
+        "Cache misses": summaries.cache(steps),
+        "Time in atoms": summaries.atoms(steps),
+    }
+    data = {
+        "heading": text.heading(run),
+        "totals": text.totals(run),
+        "notes": trace.notes,
+        "tables": {name: "\n".join(text.table(rows)) for name, rows in tables.items() if rows},
+        "rows": [_row(step, run["start"]) for step in steps],
+    }
+    html, style, script = (
+        files(__package__).joinpath(f"page.{kind}").read_text("utf-8")
+        for kind in ("html", "css", "js")
+    )
+    return Template(html).substitute(
+        style=style,
+        script=script,
+        style_hash=_hash(style),
+        script_hash=_hash(script),
+        data=encode(data).decode().replace("<", "\\u003c"),  # so nothing can end its element
+    )
+
+
+def _row(step: Step, began: float) -> dict[str, object]:
+    row = {
+        "kind": step.kind,
+        "title": text.title(step),
+        "gist": text.gist(step)[:200],
+        "at": step.start - began,
+        "seconds": step.seconds,
+        "took": step.kind != "input" and text.duration(step.seconds),
+        "depth": step.depth,
+        "failed": bool(step.error) or step.unfinished,
+        "usage": step.usage,
+        "cost": step.cost,
+        "price": step.usage and text.money(step.cost),
+        "text": step.text,
+        "thinking": step.thinking,
+        "arguments": "\n".join(f"{k}: {text.spelt(v)}" for k, v in (step.arguments or {}).items()),
+        "diff": step.diff,
+        "miss": step.cache_miss and text.missed(step),
+    }
+    # A browser too obeys the characters that reorder text.
+    return {k: printable(v) if isinstance(v, str) else v for k, v in row.items() if v}
+
+
+def _hash(source: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}"

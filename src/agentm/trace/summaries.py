@@ -1,0 +1,107 @@
+"""Choosing steps, and totals over them. A total is a list of rows, each a JSON object."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec import Struct, structs
+
+from agentm.core.lib.genai import as_json
+from agentm.trace.steps import Step, Trace, total
+
+Row = dict[str, Any]
+
+_ATOM = "agentm.atom_seconds."
+
+
+class Filter(Struct, frozen=True):
+    """A step must meet each condition that is set."""
+
+    tool: str | None = None
+    session: str | None = None
+    errors: bool = False
+    slower: float | None = None
+    grep: str | None = None
+
+    def __call__(self, step: Step) -> bool:
+        return (
+            (not self.tool or (step.kind == "tool" and fnmatchcase(step.name, self.tool)))
+            and (not self.session or step.session.startswith(self.session))
+            and (not self.errors or bool(step.error) or step.unfinished)
+            and (self.slower is None or step.seconds >= self.slower)
+            and (not self.grep or self.grep.casefold() in _words(step).casefold())
+        )
+
+
+def _words(step: Step) -> str:
+    return "\n".join(
+        (step.name, step.text, step.thinking, step.diff, as_json(step.arguments or ""))
+    )
+
+
+def tools(steps: Iterable[Step]) -> list[Row]:
+    rows = [
+        {
+            "tool": name,
+            "calls": len(calls),
+            "failed": sum(bool(call.error) for call in calls),
+            "seconds": sum(call.seconds for call in calls),
+            "slowest": max(call.seconds for call in calls),
+        }
+        for name, calls in _grouped(steps, "tool", lambda step: step.name).items()
+    ]
+    return sorted(rows, key=lambda row: -row["seconds"])
+
+
+def usage(steps: Iterable[Step]) -> list[Row]:
+    by_model = _grouped(steps, "chat", lambda step: step.model)
+    return [{"model": model, **spending(requests)} for model, requests in by_model.items()]
+
+
+def spending(requests: list[Step]) -> Row:
+    tokens, cost = total(requests)
+    seconds = sum(request.seconds for request in requests)
+    return {"requests": len(requests), "seconds": seconds, **structs.asdict(tokens), "cost": cost}
+
+
+def cache(steps: Iterable[Step]) -> list[Row]:
+    return [
+        {"session": s.session, "turn": s.turn, "missed": s.missed_tokens, "reason": s.cache_miss}
+        for s in steps
+        if s.cache_miss
+    ]
+
+
+def atoms(steps: Iterable[Step]) -> list[Row]:
+    seconds: Counter[str] = Counter()
+    for step in steps:
+        if step.kind == "run" and step.attributes:
+            seconds.update({k: v for k, v in step.attributes.items() if k.startswith(_ATOM)})
+    return [{"atom": key.removeprefix(_ATOM), "seconds": s} for key, s in seconds.most_common()]
+
+
+def run(trace: Trace) -> Row:
+    """A trace in one row. Where runs share a trace, its time is theirs together."""
+    roots = trace.roots
+    endings = (
+        "unfinished" if root.unfinished else root.attribute("agentm.stop.reason") for root in roots
+    )
+    return {
+        "trace": trace.id,
+        "session": roots[0].session,
+        "start": roots[0].start,
+        "ended": ", ".join(dict.fromkeys(map(str, filter(None, endings)))),
+        "calls": sum(step.kind == "tool" for step in trace.steps),
+        **spending([step for step in trace.steps if step.kind == "chat"]),
+        "seconds": sum(root.seconds for root in roots),
+        "prompt": next((step.text for step in trace.steps if step.kind == "input"), ""),
+    }
+
+
+def _grouped(steps: Iterable[Step], kind: str, key: Callable[[Step], str]) -> dict[str, list[Step]]:
+    groups: defaultdict[str, list[Step]] = defaultdict(list)
+    for step in steps:
+        if step.kind == kind:
+            groups[key(step)].append(step)
+    return groups

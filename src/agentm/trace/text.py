@@ -1,0 +1,157 @@
+"""Steps and totals as plain text. Whoever prints it makes it safe for a terminal."""
+
+import textwrap
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from agentm.core.lib.genai import as_json
+from agentm.core.lib.printable import one_line
+from agentm.trace.steps import Step
+from agentm.trace.summaries import Row
+
+_FIGURES = "{:>8} {:>8} {:>9} {:>6} {:>7} {:>9}  "
+TIMELINE_HEAD = _FIGURES.format("at", "took", "in", "cached", "out", "cost") + "step"
+_MARGIN = len(TIMELINE_HEAD) - len("step")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.{int(seconds < 0.01)}f}ms"
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def money(cost: float | None) -> str:
+    return "?" if cost is None else f"${cost:,.{2 if cost >= 10 else 4}f}"
+
+
+def share(part: float, whole: float) -> str:
+    return f"{part / whole:.0%}" if whole else ""
+
+
+def moment(epoch: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch))
+
+
+def title(step: Step) -> str:
+    match step.kind:
+        case "run":
+            name = f"run {step.name} {step.session}"
+        case "chat":
+            name = f"turn {step.turn}" if step.turn else f"aside {step.name}"
+        case _:
+            name = step.name
+    marks = (
+        step.error,
+        step.unfinished and "unfinished",
+        step.retries and f"{step.retries} retried",
+    )
+    return one_line(name) + "".join(f" [{one_line(mark)}]" for mark in marks if mark)
+
+
+def spelt(value: object) -> str:
+    return value if isinstance(value, str) else as_json(value)
+
+
+def gist(step: Step) -> str:
+    """The little of a step's content that tells it from others."""
+    if step.arguments is None:
+        return step.text
+    shown = " ".join(spelt(value)[:400] for value in step.arguments.values())
+    return f"{one_line(shown, 40)} → {step.text}" if step.error else shown
+
+
+def timeline(step: Step, began: float, width: int) -> Iterator[str]:
+    figures = ["", "", "", ""]
+    if used := step.usage:
+        cached = share(used.cache_read, used.input)
+        figures = [f"{used.input:,}", cached, f"{used.output:,}", money(step.cost)]
+    took = "" if step.kind == "input" else duration(step.seconds)
+    indent = "  " * min(step.depth, 20)
+    line = _FIGURES.format(duration(step.start - began), took, *figures) + indent + title(step)
+    detail = one_line(gist(step), max(width - len(line) - 2, 30))
+    yield f"{line}: {detail}" if detail else line
+    if step.cache_miss:
+        yield f"{'':{_MARGIN}}{indent}! {missed(step)}"
+
+
+def messages(step: Step, began: float, width: int) -> Iterator[str]:
+    indent = "  " * min(step.depth, 20)
+    arguments = "" if step.arguments is None else f" {as_json(step.arguments)}"
+    yield f"{indent}── {title(step)}{arguments}"
+    thinking = step.thinking and f"(thinking) {step.thinking}"
+    for text in filter(None, (thinking, step.text, step.diff)):
+        yield textwrap.indent(text.rstrip("\n"), f"{indent}│ ", lambda line: True)
+
+
+def spans(step: Step, began: float, width: int) -> Iterator[str]:
+    indent = "  " * min(step.depth, 20)
+    yield f"{indent}{step.id} {step.kind} {one_line(step.name)} {duration(step.seconds)}"
+    for key, value in (step.attributes or {}).items():
+        yield f"{indent}    {one_line(key)} = {as_json(value)}"
+
+
+def missed(step: Step) -> str:
+    return f"the cache missed {step.missed_tokens:,} tokens: {one_line(step.cache_miss, 300)}"
+
+
+def heading(run: Row) -> str:
+    return f"Trace {run['trace']}, {moment(run['start'])}"
+
+
+def totals(run: Row) -> str:
+    cached = run["input"] and f" ({share(run['cache_read'], run['input'])} cached)"
+    cost = "no list price" if run["cost"] is None else money(run["cost"])
+    return (
+        f"{run['ended']} after {duration(run['seconds'])}: {_count(run['requests'], 'request')}, "
+        f"{_count(run['calls'], 'tool call')}, {run['input']:,} tokens in{cached or ''}, "
+        f"{run['output']:,} out, {cost}"
+    )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "seconds": duration,
+    "slowest": duration,
+    "cost": money,
+    "start": moment,
+    "trace": lambda trace: one_line(trace[:8]),
+    "session": lambda session: one_line(session[:8]),
+    "prompt": lambda prompt: one_line(prompt, 40),
+}
+_NOT_SUMMED = ("slowest", "start", "turn")
+
+
+def table(rows: Sequence[Row]) -> Iterator[str]:
+    """With numbers to the right, and their sums in a last row."""
+    keys = list(rows[0])
+    numeric = {key for key in keys if not isinstance(rows[0][key], str)}
+    if len(rows) > 1:
+        rows = [*rows, {keys[0]: "total"} | _sums(rows, numeric.difference(_NOT_SUMMED))]
+    heads = ["time" if key == "seconds" else key.replace("_", " ") for key in keys]
+    lines = [heads, *([_cell(key, row) for key in keys] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(keys, line, widths, strict=True)
+        yield "  ".join(
+            c.rjust(w) if key in numeric else c.ljust(w) for key, c, w in cells
+        ).rstrip()
+
+
+def _sums(rows: Sequence[Row], keys: set[str]) -> Row:
+    columns = {key: [row[key] for row in rows] for key in keys}
+    return {key: None if None in column else sum(column) for key, column in columns.items()}
+
+
+def _cell(key: str, row: Row) -> str:
+    if key not in row:
+        return ""
+    if key in _FORMATS:
+        return _FORMATS[key](row[key])
+    return one_line(row[key], 300) if isinstance(row[key], str) else f"{row[key]:,}"
