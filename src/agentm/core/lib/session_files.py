@@ -1,20 +1,28 @@
 """The stored form of a session: JSON Lines, a header and then one entry to a line."""
 
+import codecs
+import fcntl
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import filterfalse, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from agentm.core.abi.entries import Entry, Header
+from agentm.core.abi.entries import Entry, Header, Queued
 from agentm.core.abi.errors import ConfigError, Problem, StorageError
+from agentm.core.abi.messages import UserMessage, well_formed
 from agentm.core.lib.json import encode
 
 FORMAT = 1
+LONGEST_LINE = 200_000_000  # bytes
 
+_LONGEST_HEADER = 100_000
+_PROMPT_WITHIN = 50  # lines
 _ID = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 _ENTRY = msgspec.json.Decoder(Entry)
 
@@ -35,55 +43,92 @@ def session_path(home: Path, session_id: str) -> Path:
     return home / "sessions" / f"{session_id}.jsonl"
 
 
+def hold(path: Path, *, create: bool = False) -> int:
+    """Open a log as its only writer. The lock ends with the process, so no crash leaves it on."""
+    descriptor = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(descriptor)
+        if not isinstance(error, BlockingIOError):
+            raise
+        raise StorageError(
+            f"session {path.stem} is in use by another run\n"
+            f"  `agentm sessions fork {path.stem}` makes a copy that you can resume."
+        ) from None
+    return descriptor
+
+
 def header_line(header: Header) -> bytes:
     return encode({"format": FORMAT, **msgspec.to_builtins(header)}) + b"\n"
+
+
+def entry_line(entry: Entry) -> bytes:
+    """Refuses what could not be read back, since one such line would close the whole log."""
+    try:
+        if len(line := encode(entry) + b"\n") > LONGEST_LINE:
+            raise ValueError(f"it is over the limit of {LONGEST_LINE:,} bytes")
+        _ENTRY.decode(line)
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise StorageError(f"a {type(entry.record).__name__} cannot be logged: {error}") from None
+    return line
 
 
 def read_header(path: Path) -> Header | None:
     """None if there is no such file, or a crash came before its first line was whole."""
     try:
         with path.open("rb") as file:
-            return _parse_header(file.readline(100_000), path)
+            return _parse_header(file, path)
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise StorageError(f"{path} cannot be read: {error.strerror}") from None
+        raise _unreadable(path, error) from None
 
 
 def read_session(path: Path, *, salvage: bool = False) -> SessionFile:
     """Read a log, even one that is being written. `salvage` stops quietly at damage."""
-    if (header := read_header(path)) is None:
-        raise StorageError(f"{path} holds no session")
     entries: list[Entry] = []
-    with path.open("rb", buffering=1 << 20) as file:
-        size = len(file.readline())
-        for line in file:
-            if not line.endswith(b"\n") or b"\0" in line:  # cut off; never synced, and so zeros
-                break
-            if line.isspace():
-                pass
-            elif entry := _parse_entry(line, len(entries) + 1):
-                entries.append(entry)
-            elif salvage:
-                break
-            else:
-                raise StorageError(
-                    f"{path}:{len(entries) + 2}: this entry is damaged\n"
-                    f"  `agentm sessions fork {header.id}` saves all that comes before it."
-                )
-            size += len(line)
+    try:
+        with path.open("rb", buffering=1 << 20) as file:
+            if (header := _parse_header(file, path)) is None:
+                raise StorageError(f"{path} holds no session")
+            size = file.tell()
+            for number, line in enumerate(_lines(file), 2):
+                if entry := _parse_entry(line, len(entries) + 1):
+                    entries.append(entry)
+                elif (salvage and not line.isspace()) or _is_torn(line, file):
+                    break
+                elif not line.isspace():
+                    raise StorageError(
+                        f"{path}:{number}: this entry is damaged, or one before it is missing\n"
+                        f"  `agentm sessions fork {path.stem}` saves all that comes before it."
+                    )
+                size += len(line)
+    except OSError as error:
+        raise _unreadable(path, error) from None
     return SessionFile(header, entries, size)
+
+
+def first_prompt(path: Path) -> str:
+    """What a session was first asked, read without the rest of its log."""
+    with suppress(OSError), path.open("rb") as file:
+        lines = filterfalse(bytes.isspace, islice(_lines(file), 1, _PROMPT_WITHIN))
+        for number, line in enumerate(lines, 1):
+            match entry.record if (entry := _parse_entry(line, number)) else None:
+                case (UserMessage() as message) | Queued(message):
+                    return message.text
+    return ""
 
 
 def session_files(home: Path) -> list[Path]:
     """Every log, the one last written first."""
-    found = []
-    with suppress(FileNotFoundError), os.scandir(home / "sessions") as folder:
+    found, sessions = [], home / "sessions"
+    with suppress(FileNotFoundError), os.scandir(sessions) as folder:
         for file in folder:
             with suppress(FileNotFoundError):
-                if file.name.endswith(".jsonl"):
+                if file.name.endswith(".jsonl") and file.is_file():
                     found.append((file.stat().st_mtime_ns, file.name))
-    return [home / "sessions" / name for _, name in sorted(found, reverse=True)]
+    return [sessions / name for _, name in sorted(found, reverse=True)]
 
 
 def root_sessions(home: Path, cwd: Path | None = None) -> Iterator[tuple[Path, Header]]:
@@ -91,7 +136,11 @@ def root_sessions(home: Path, cwd: Path | None = None) -> Iterator[tuple[Path, H
     for path in session_files(home):
         with suppress(StorageError):
             header = read_header(path)
-            if header and not header.parent and (cwd is None or header.cwd == str(cwd)):
+            if (
+                header
+                and not header.parent
+                and (cwd is None or header.cwd == well_formed(str(cwd)))
+            ):
                 yield path, header
 
 
@@ -117,14 +166,31 @@ def find_session(home: Path, prefix: str | None, cwd: Path) -> Path:
     return found[0]
 
 
-def _parse_header(line: bytes, path: Path) -> Header | None:
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    return iter(partial(file.readline, LONGEST_LINE), b"")
+
+
+def _is_torn(line: bytes, rest: BinaryIO) -> bool:
+    """Is this the end that a crash leaves: half a line, or zeros where data was never synced?"""
     if not line.endswith(b"\n"):
+        return len(line) < LONGEST_LINE
+    return b"\0" in line and not rest.readline(LONGEST_LINE).endswith(b"\n")
+
+
+def _unreadable(path: Path, error: OSError) -> StorageError:
+    return StorageError(f"{path} cannot be read: {error.strerror}")
+
+
+def _parse_header(file: BinaryIO, path: Path) -> Header | None:
+    line = file.readline(_LONGEST_HEADER)
+    if not line.endswith(b"\n") and len(line) < _LONGEST_HEADER:
         return None
+    line = line.removeprefix(codecs.BOM_UTF8)
     try:
         if (found := msgspec.json.decode(line, type=_Version).format) > FORMAT:
             raise StorageError(f"{path} is in format {found}, which needs a newer agentm")
         return msgspec.json.decode(line, type=Header)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         raise StorageError(f"{path}:1: this is not the header of a session") from None
 
 

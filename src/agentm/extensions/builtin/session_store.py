@@ -1,6 +1,5 @@
 """Keeps each session's log in a private file under $AGENTM_HOME/sessions."""
 
-import fcntl
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,8 +11,14 @@ from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.ports import SessionManager, StoredSession
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.home import private_folder
-from agentm.core.lib.json import encode
-from agentm.core.lib.session_files import header_line, read_header, read_session, session_path
+from agentm.core.lib.session_files import (
+    entry_line,
+    header_line,
+    hold,
+    read_header,
+    read_session,
+    session_path,
+)
 
 MANIFEST = ExtensionManifest(
     name="session_store", version="0.1.0", provides_role=("session_store",), opt_in=True
@@ -32,10 +37,10 @@ class _LogFile:
 
     def load(self) -> None:
         with self._failing("opened"):
-            descriptor = self._hold()
+            descriptor = self._descriptor = hold(self.path)
             _, self._loaded, self._size = read_session(self.path)
             self._last = len(self._loaded)
-            self._cut_tail(descriptor)
+            self._mend_tail(descriptor)
 
     async def read(self) -> Sequence[Entry]:
         loaded, self._loaded = self._loaded, None
@@ -45,8 +50,10 @@ class _LogFile:
 
     async def append(self, entry: Entry, *, after: int) -> None:
         if self._closed or after != self._last:
-            raise StorageError(f"session {self.header.id} is closed, or has another writer")
-        line = memoryview((b"" if self._size else header_line(self.header)) + encode(entry) + b"\n")
+            raise StorageError(
+                f"session {self.header.id} is closed, failed to sync, or has another writer"
+            )
+        line = memoryview((b"" if self._size else header_line(self.header)) + entry_line(entry))
         with self._failing("written"):
             descriptor = self._begin() if self._descriptor is None else self._descriptor
             written = 0
@@ -72,39 +79,30 @@ class _LogFile:
             os.close(self._descriptor)
         self._descriptor, self._closed = None, True
 
-    def _hold(self) -> int:
-        """The lock ends with the process, so a crash never leaves a session locked."""
-        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            raise StorageError(
-                f"session {self.header.id} is in use by another run\n"
-                f"  `agentm sessions fork {self.header.id}` makes a copy that you can resume."
-            ) from None
-        self._descriptor = descriptor
-        return descriptor
-
     def _begin(self) -> int:
         private_folder(self.path.parent)
-        descriptor = self._hold()
+        descriptor = self._descriptor = hold(self.path, create=True)
         if read_header(self.path):
             self._closed = True
             raise StorageError(f"session {self.header.id} already exists")
         os.ftruncate(descriptor, 0)
         return descriptor
 
-    def _cut_tail(self, descriptor: int) -> None:
-        """Drop what a crash left unfinished; but keep aside anything with a whole line in it."""
-        if tail := os.pread(descriptor, os.fstat(descriptor).st_size - self._size, self._size):
-            if b"\n" in tail:
-                with self.path.with_suffix(".damaged").open("ab") as file:
-                    file.write(tail)
+    def _mend_tail(self, descriptor: int) -> None:
+        """Drop what a crash left unfinished, and end a whole entry that lacks only its newline."""
+        if os.fstat(descriptor).st_size > self._size:
             os.ftruncate(descriptor, self._size)
+        if os.pread(descriptor, 1, self._size - 1) != b"\n":
+            self._size += os.pwrite(descriptor, b"\n", self._size)
 
     def _flush(self, descriptor: int) -> None:
-        os.fsync(descriptor)
+        try:
+            os.fsync(descriptor)
+        except OSError:
+            self._closed = (
+                True  # the system has dropped the data, and a second try would not say so
+            )
+            raise
         if not self._synced:  # the file's name must reach the disk too
             folder = os.open(self.path.parent, os.O_RDONLY)
             try:
