@@ -1,0 +1,1 @@
+"""The work behind the `compaction` atom, loaded when a window first fills."""

@@ -1,0 +1,52 @@
+"""Messages as plain text, to summarise, search or export."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from agentm.core.abi.entries import Entry
+from agentm.core.abi.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult
+from agentm.core.lib.json import encode
+
+
+def speaker(message: Message) -> str:
+    match message:
+        case ToolResult():
+            return f"{'failure' if message.is_error else 'result'} of {message.name}"
+        case AssistantMessage():
+            return "assistant"
+    return message.source
+
+
+def text_of(message: Message) -> str:
+    """All that it says, calls included and reasoning left out."""
+    lines = []
+    for block in message.content:
+        match block:
+            case Text(text):
+                lines.append(text)
+            case ToolCall():
+                lines.append(f"{block.name}({encode(block.arguments).decode()})")
+            case Image():
+                lines.append("[an image]")
+    return "\n".join(lines)
+
+
+def ends(text: str, size: int, note: str = "") -> str:
+    """The text if it has at most `size` characters, else its two ends."""
+    if len(text) <= size:
+        return text
+    head, tail = text[: size // 2], text[len(text) - size // 2 :]
+    return f"{head}\n[{len(text) - size:,} characters left out.{note}]\n{tail}".strip()
+
+
+def search(entries: Iterable[Entry], query: str) -> Iterator[tuple[Entry, Message, int, str]]:
+    """The messages that have every word of the query, each with an excerpt and its offset."""
+    words = [re.compile(re.escape(word), re.IGNORECASE) for word in query.split()]
+    phrase = re.compile(r"\s+".join(word.pattern for word in words), re.IGNORECASE)
+    for entry in entries:
+        if isinstance(message := entry.record, Message):
+            text = text_of(message)
+            if all(word.search(text) for word in words):
+                found = phrase.search(text) or words[0].search(text)
+                start = max(found.start() - 60, 0) if found else 0
+                yield entry, message, start, " ".join(text[start : start + 240].split())

@@ -1,0 +1,140 @@
+"""Keeps a long conversation within the model's window, and adds /compact. Nothing is deleted."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, structs
+
+from agentm.core.abi.entries import Compacted, Continue, Stop
+from agentm.core.abi.errors import AgentmError, ProviderError, ToolError
+from agentm.core.abi.events import RequestEvent, RequestFailedEvent, ToolOfferEvent
+from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import AssistantMessage, Request
+from agentm.core.lib.output import NOTE_ROOM, budget
+from agentm.core.lib.tokens import Meter, learn_window, message_tokens, setup_tokens, window_of
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        threshold: The share of the window that a request may fill before it is compacted.
+    """
+
+    threshold: Annotated[float, Meta(ge=0.3, le=0.95)] = 0.8
+
+
+MANIFEST = ExtensionManifest(
+    name="compaction", version="0.1.0", provides_role=("compaction",), config=Config
+)
+
+_LOOK_UP_AT = 24_000  # tokens; a listed window is seldom smaller, and then the server says so
+_MOST_TRIES = 3  # for one request that the server keeps finding too long
+_RECALL_TOKENS = 100  # its schema, which joins the request once something is compacted
+
+
+class _Compactor:
+    def __init__(self, api: ExtensionAPI, config: Config) -> None:
+        self._api, self._session, self._config = api, api.session, config
+        self._meter = Meter(api.session)
+        self._listed: dict[str, int | None] = {}
+        self._stuck_at = 0  # the size that the last compaction left, if that was still too much
+
+    async def before_request(self, event: RequestEvent) -> Request:
+        request, session = event.request, self._session
+        fixed = self._meter.fixed() or setup_tokens(request)
+        used = self._meter.used() + fixed - self._meter.fixed()
+        if (window := self._window(used)) and used > self._limit(window) and self._due(used):
+            added = request.messages[len(session.messages) :]  # by an earlier atom
+            if await self._make_room(request, window, used):
+                request = structs.replace(request, messages=(*session.messages, *added))
+            used = self._meter.used()
+            self._stuck_at = used if used > self._limit(window) else 0
+        if session.notes("compaction"):
+            return request
+        tools = tuple(tool for tool in request.tools if tool.name != "recall")
+        return structs.replace(request, tools=tools)
+
+    async def after_failure(self, event: RequestFailedEvent) -> Continue | Stop | None:
+        if not event.error.overflow or isinstance(event.action, Continue):
+            return None
+        used, named = self._meter.used(), event.error.context_window
+        if named and named != window_of(self._session):
+            await learn_window(self._session, named)
+        # However small it seemed, the request was larger than the window.
+        window = named or min(used * 3 // 4, self._window(used) or used)
+        used = max(used, window)
+        if self._tries() < _MOST_TRIES and await self._make_room(event.request, window, used):
+            return Continue()
+        fix = "Use a shorter prompt, fewer tools or a model with a larger window."
+        detail = f"The request does not fit the window, even compacted. {fix}\n{event.error}"
+        return Stop("overflow", detail, failed=True)
+
+    async def on_command(self, focus: str) -> str:
+        from agentm.core.lib.compacting.compact import compact_now
+        from agentm.core.lib.compacting.plan import Plan
+
+        before, size = self._meter.used(), message_tokens(*self._session.messages)
+        window = window_of(self._session, look_up=True) or max(2 * before, 4_000)
+        room = max(min(size, self._limit(window)) * 2 // 3, 1_000)
+        plan = Plan(self._session, room, recall=True)
+        try:
+            if not await compact_now(self._api, plan, window, focus):
+                return "There is nothing to compact yet."
+        except ProviderError as error:
+            raise AgentmError(f"Nothing was compacted: {error}") from None
+        return f"Compacted from about {before:,} tokens to {self._meter.used():,}."
+
+    async def _make_room(self, request: Request, window: int, used: int) -> bool:
+        from agentm.core.lib.compacting.compact import make_room
+        from agentm.core.lib.compacting.plan import Plan
+
+        session = self._session
+        fixed = max(self._meter.fixed(), setup_tokens(request))
+        # Plans count in estimates, and the server may count the same text higher.
+        scale = min((fixed + message_tokens(*session.messages)) / used, 1)
+        room = max(int(self._limit(window) * scale) - fixed - _RECALL_TOKENS, 0)
+        recall = not await self._api.bus.judge(ToolOfferEvent(session.id, session.tools["recall"]))
+        return await make_room(self._api, Plan(session, room, recall=recall), int(window * scale))
+
+    def _window(self, used: int) -> int | None:
+        if (window := window_of(self._session)) or used < _LOOK_UP_AT:
+            return window
+        if (model := self._session.model) not in self._listed:
+            self._listed[model] = window_of(self._session, look_up=True)
+        return self._listed[model]
+
+    def _limit(self, window: int) -> int:
+        """Some servers count the longest allowed reply against the window."""
+        reply = self._session.resolve_model(self._session.model).max_tokens or 0
+        return min(int(window * self._config.threshold), max(window - reply, window // 2))
+
+    def _due(self, used: int) -> bool:
+        """A compaction that fell short is not paid for again at every turn."""
+        return not self._stuck_at <= used < self._stuck_at * 1.1
+
+    def _tries(self) -> int:
+        count = 0
+        for entry in reversed(self._session.entries):
+            if isinstance(entry.record, AssistantMessage | Stop):
+                break
+            count += isinstance(entry.record, Compacted)
+        return count
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    @api.register_tool(effects=["read"], repeatable=True)
+    async def recall(query: str = "", entry: int | None = None, offset: int = 0) -> object:
+        """Search this conversation's compacted messages for words, or read one by its entry."""
+        from agentm.core.lib.compacting.recall import find, read
+
+        room = budget(api.session)
+        if entry:
+            return read(api.session.entries, entry, max(offset, 0), room - NOTE_ROOM)
+        if not query.strip():
+            raise ToolError("Give a query or an entry.")
+        return find(api.session.entries, query, room)
+
+    compactor = _Compactor(api, config)
+    api.bus.subscribe(RequestEvent, compactor.before_request)
+    api.bus.subscribe(RequestFailedEvent, compactor.after_failure)
+    description = "Summarise the conversation; add what the summary must keep"
+    api.register_command(Command("compact", description, compactor.on_command))
