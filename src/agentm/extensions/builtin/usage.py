@@ -1,0 +1,99 @@
+"""Adds /context, which shows what fills the model's window, and /cost."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from agentm.core.abi.entries import Note
+from agentm.core.abi.events import CompletionEvent, EntryEvent
+from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest, Session
+from agentm.core.abi.messages import AssistantMessage, Message, ToolResult, Usage
+from agentm.core.lib.prices import cost_of
+from agentm.core.lib.tokens import (
+    Meter,
+    estimate_tokens,
+    latest_setup,
+    message_tokens,
+    tools_tokens,
+    window_of,
+)
+
+MANIFEST = ExtensionManifest(name="usage", version="0.1.0", opt_in=True)
+
+
+def install(api: ExtensionAPI, config: object) -> None:
+    session = api.session
+
+    async def note(reply: object) -> None:
+        if isinstance(reply, AssistantMessage):
+            await session.append(Note("spent", {"model": reply.model, "usage": reply.usage}))
+
+    def note_childs_reply(event: EntryEvent) -> object:
+        return None if event.session == session.id else note(event.entry.record)
+
+    if not session.parent:  # the root's log has its own replies, and gets a note of all others
+        api.bus.subscribe(EntryEvent, note_childs_reply, scope="tree")
+        api.bus.subscribe(CompletionEvent, lambda event: note(event.reply), scope="tree")
+    api.register_command(
+        Command("context", "Show what fills the window", lambda _: _context(session))
+    )
+    api.register_command(Command("cost", "Show tokens and cost so far", lambda _: _cost(session)))
+
+
+def _context(session: Session) -> str:
+    parts: Counter[str] = Counter()
+    if setup := latest_setup(session.entries):
+        parts["System prompt"] = estimate_tokens(setup.system)
+        parts[f"Tool schemas ({len(setup.tools)})"] = tools_tokens(setup.tools)
+    for message in session.messages:
+        parts[_part_of(message)] += message_tokens(message)
+    used, window = Meter(session).used(), window_of(session, look_up=True)
+    room = f"of {window:,} ({used / window:.0%})" if window else "in a window of unknown size"
+    whole = parts.total()
+    rows = [
+        (name, f"{round(used * tokens / whole):,}", f"{tokens / whole:.0%}")
+        for name, tokens in parts.most_common()
+        if tokens
+    ]
+    return "\n".join([f"{session.model}: about {used:,} tokens {room}", *_table(rows)])
+
+
+def _part_of(message: Message) -> str:
+    match message:
+        case ToolResult():
+            return f"Results of {message.name}"
+        case AssistantMessage():
+            return "Replies and calls"
+    names = {"user": "Your prompts", "summary": "Summary", "kept": "Skills", "skill": "Skills"}
+    return names.get(message.source, "Reminders")
+
+
+def _cost(session: Session) -> str:
+    by_model: defaultdict[str, list[Usage]] = defaultdict(list)
+    for entry in session.entries:
+        match entry.record:
+            case AssistantMessage(model=model, usage=usage):
+                by_model[model].append(usage)
+            case Note("spent", data):
+                by_model[data["model"]].append(msgspec.convert(data["usage"], Usage))
+    if not by_model:
+        return "Nothing has been spent yet."
+    rows: list[Sequence[str]] = [("Model", "Requests", "Input", "Cached", "Output", "Cost")]
+    total, unpriced = 0.0, False
+    for model, usages in by_model.items():
+        costs = [cost_of(model, usage) for usage in usages]  # a long request may cost more a token
+        cost, both = sum(filter(None, costs)), sum(usages, Usage())
+        counts = (f"{count:,}" for count in (len(usages), both.input, both.cache_read, both.output))
+        rows.append((model, *counts, "unknown" if None in costs else f"${cost:.4f}"))
+        total, unpriced = total + cost, unpriced or None in costs
+    if not unpriced:
+        return "\n".join([f"${total:.4f} at list prices", *_table(rows)])
+    known = f"At least ${total:.4f}" if total else "The cost is unknown"
+    return "\n".join([f"{known}: a model has no listed price", *_table(rows)])
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *numbers in rows:
+        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
