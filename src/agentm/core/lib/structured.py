@@ -1,0 +1,149 @@
+"""Making a run end in JSON of a given shape."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import structs
+
+from agentm.core.abi.entries import Continue, Stop
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.events import DecideTurnActionEvent, InputEvent
+from agentm.core.abi.extension import Session
+from agentm.core.abi.messages import Text, UserMessage
+from agentm.core.lib.json import encode
+from agentm.core.lib.schema import Schema, compact
+from agentm.core.lib.tools import schema_mismatch
+
+CORRECTIONS = 2
+
+_WANTED = "Give your final answer as JSON alone, with no other text. It must fit this JSON Schema:"
+_REJECTED = "That answer was not accepted:"
+
+
+class Shape(NamedTuple):
+    schema: Schema
+    convert: Callable[[Any], Any]  # from a JSON value; a `ValueError` says why it does not fit
+
+
+def shape_of(kind: Any, source: str = "") -> Shape:
+    """From a JSON Schema, a pydantic model, or any type that msgspec knows."""
+    if isinstance(kind, Mapping):
+        return _schema_shape(dict(kind), source)
+    if hasattr(kind, "model_json_schema"):
+        return Shape(kind.model_json_schema(), lambda v: kind.model_validate_json(encode(v)))
+    try:
+        schema = compact(msgspec.json.schema(kind))
+    except TypeError as error:
+        raise ConfigError(f"{kind!r} cannot be the type of an answer: {error}") from None
+    return Shape(schema, lambda value: msgspec.json.decode(encode(value), type=kind))
+
+
+class Expectation(NamedTuple):
+    """The two handlers that ask for a shape and hold the model to it."""
+
+    session: Session
+    shape: Shape
+    corrections: int = CORRECTIONS
+
+    def instruct(self, event: InputEvent) -> UserMessage:
+        """In the prompt and not the system prompt, so that the cache of earlier runs stays good."""
+        return structs.replace(event.message, content=(*event.message.content, Text(self._wanted)))
+
+    def check(self, event: DecideTurnActionEvent) -> Continue | Stop | None:
+        stop = event.action
+        if isinstance(stop, Continue) or stop.failed:
+            return None
+        try:
+            value = _json_in(event.reply.text) if stop.output is None else stop.output
+            self.shape.convert(value)
+        except (ValueError, RecursionError) as error:
+            reason = str(error)[:1000]
+            if self._corrected() < self.corrections:
+                return Continue(f"{_REJECTED} {reason}\n{self._wanted}")
+            return Stop("invalid_output", f"The answer does not fit the schema: {reason}", True)
+        return structs.replace(stop, output=value)
+
+    @property
+    def _wanted(self) -> str:
+        return f"{_WANTED}\n{encode(self.shape.schema).decode()}"
+
+    def _corrected(self) -> int:
+        count = 0
+        for entry in reversed(self.session.entries):
+            if isinstance(record := entry.record, Stop):
+                break
+            count += isinstance(record, Continue) and record.text.startswith(_REJECTED)
+        return count
+
+
+@contextmanager
+def expecting(session: Any, shape: Shape, corrections: int = CORRECTIONS) -> Iterator[None]:
+    """Hold the runs of an `AgentSession` to a shape. Each then has `output`, or has failed."""
+    expectation = Expectation(session, shape, corrections)
+    subscriptions = [
+        session.bus.subscribe(InputEvent, expectation.instruct),
+        session.bus.subscribe(DecideTurnActionEvent, expectation.check),
+    ]
+    try:
+        yield
+    finally:
+        for unsubscribe in subscriptions:
+            unsubscribe()
+
+
+def _json_in(text: str) -> Any:
+    """Models wrap JSON in a code fence or a sentence, however they are asked."""
+    fenced = text.split("```")[1::2]
+    candidates = [re.sub(r"\A[A-Za-z]*\s", "", fenced[0])] if len(fenced) == 1 else []
+    if opening := re.search(r"[{\[]", text):
+        candidates.append(text[opening.start() : max(text.rfind("}"), text.rfind("]")) + 1])
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError as error:
+        for candidate in candidates:
+            with suppress(msgspec.DecodeError):
+                return msgspec.json.decode(candidate)
+        raise ValueError(f"it is not one JSON value ({error})") from None
+
+
+def _schema_shape(schema: Schema, source: str) -> Shape:
+    def convert(value: Any) -> Any:
+        if mismatch := schema_mismatch(value, schema):
+            raise ValueError(mismatch)
+        return value
+
+    if fault := _fault_in(schema):
+        raise ConfigError(Problem(f"this is not a usable JSON Schema: {fault}", source))
+    return Shape(schema, convert)
+
+
+def _fault_in(schema: Schema) -> str | None:
+    """Found now, since later it would fail a run that has been paid for."""
+    from jsonschema import SchemaError, validators
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    def follow(resource: Resource[Any], resolver: Any) -> None:
+        if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+            resolver.lookup(resource.contents["$ref"])
+        for inner in resource.subresources():
+            follow(inner, resolver.in_subresource(inner))
+
+    validator = validators.validator_for(schema)
+    if isinstance(schema.get("schema"), dict) and schema.keys().isdisjoint(validator.VALIDATORS):
+        return 'it would accept anything. Give only what is under its key "schema"'
+    try:
+        validator.check_schema(schema)
+        root = Resource.from_contents(schema, DRAFT202012)
+        follow(root, Registry().resolver_with_root(root))
+    except SchemaError as error:
+        return f"{error.message[:300]} - at `{error.json_path}`"
+    except RecursionError:
+        return "it is nested too deeply"
+    except Unresolvable as error:
+        return f"the $ref {error.ref!r} points at nothing in it"
+    return None
