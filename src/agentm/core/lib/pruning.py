@@ -1,0 +1,44 @@
+"""Deleting the sessions that have not been used for a while."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from agentm.core.abi.errors import StorageError
+from agentm.core.lib.session_files import hold, read_header, session_files
+
+
+def stale_families(home: Path, before: float, cwd: Path | None) -> Iterator[list[Path]]:
+    """Each session last written before a time, followed by all its descendants."""
+    children: defaultdict[str | None, list[Path]] = defaultdict(list)
+    paths = session_files(home)
+    stored = {path.stem for path in paths}
+    for path in paths:
+        with suppress(StorageError):  # what cannot be read may be a newer release's
+            header = read_header(path)
+            if header and header.parent in stored:
+                children[header.parent].append(path)
+            elif cwd is None or (header and header.cwd == str(cwd)):
+                children[None].append(path)
+    for root in children[None]:
+        family = [root]
+        for member in family:
+            family += children.get(member.stem, ())
+        with suppress(FileNotFoundError):
+            if all(member.stat().st_mtime < before for member in family):
+                yield family
+
+
+def delete_family(family: list[Path]) -> bool:
+    """Delete all of these logs or, if any is in use, none."""
+    with ExitStack() as held:
+        try:
+            for path in family:
+                held.callback(os.close, hold(path))
+        except (StorageError, FileNotFoundError):
+            return False
+        for path in reversed(family):
+            path.unlink()
+    return True

@@ -1,0 +1,88 @@
+"""Adds /undo, which takes back the last prompt together with its changes to files."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from agentm.core.abi.entries import CallStarted, Continue, Stop
+from agentm.core.abi.errors import ConfigError
+from agentm.core.abi.events import EntryEvent, MutationEvent, RunEndEvent, ToolCallEvent
+from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import AssistantMessage, ToolResult, UserMessage
+from agentm.core.lib.changes import WRITE_LOCK
+
+if TYPE_CHECKING:
+    from agentm.core.lib.undoing.recorder import Recorder
+
+MANIFEST = ExtensionManifest(name="undo", version="0.1.0", provides_role=("undo",), opt_in=True)
+
+
+class _Undo:
+    def __init__(self, api: ExtensionAPI) -> None:
+        self._api, self._session = api, api.session
+        self._expected: set[tuple[str, str]] = set()  # calls to watch, by session and id
+
+    @cached_property
+    def _recorder(self) -> "Recorder":
+        from agentm.core.lib.undoing.recorder import Recorder
+
+        return Recorder(self._api)
+
+    def on_call(self, event: ToolCallEvent) -> None:
+        """Only the gate sees a child's own tools. File tools say for themselves what they wrote."""
+        effects = event.tool.effects
+        if "execute" in effects or ("write" in effects and event.tool.lock != WRITE_LOCK):
+            self._expected.add((event.session, event.call_id))
+
+    async def on_entry(self, event: EntryEvent) -> None:
+        record = event.entry.record
+        if not (self._expected and isinstance(record, CallStarted | ToolResult)):
+            return
+        if (call := (event.session, record.call_id)) not in self._expected:
+            return
+        if isinstance(record, ToolResult):
+            self._expected.remove(call)
+            await self._recorder.ended(call)
+        elif self._in_run():
+            await self._recorder.began(call)
+
+    async def on_mutation(self, event: MutationEvent) -> None:
+        if self._in_run():
+            await self._recorder.wrote(event)
+
+    async def on_run_end(self, event: RunEndEvent) -> None:
+        """An interrupt may have cut the closing snapshot short."""
+        if "_recorder" in vars(self):
+            await self._recorder.ended()
+
+    async def on_command(self, arguments: str) -> str:
+        from agentm.core.lib.undoing.store import Store
+        from agentm.core.lib.undoing.take_back import take_back
+
+        if arguments not in ("", "--partial"):
+            raise ConfigError("/undo takes nothing, or --partial")
+        session = self._session
+        return await take_back(
+            session.entries,
+            Store(session.home, session.cwd),
+            lambda note, parent: session.append(note, parent=parent),
+            partial=bool(arguments),
+        )
+
+    def _in_run(self) -> bool:
+        """A call between runs is the user's own, and belongs to no prompt."""
+        for entry in reversed(self._session.entries):
+            if isinstance(entry.record, Stop | Continue | UserMessage | AssistantMessage):
+                return not isinstance(entry.record, Stop)
+        return False
+
+
+def install(api: ExtensionAPI, config: object) -> None:
+    if api.session.parent:  # the root records for its whole tree
+        return
+    undo = _Undo(api)
+    api.bus.subscribe(ToolCallEvent, undo.on_call)
+    api.bus.subscribe(EntryEvent, undo.on_entry, scope="tree")
+    api.bus.subscribe(MutationEvent, undo.on_mutation, scope="tree")
+    api.bus.subscribe(RunEndEvent, undo.on_run_end)
+    description = "Take back the last prompt and its changes to files"
+    api.register_command(Command("undo", description, undo.on_command))
