@@ -1,5 +1,6 @@
 """What the names of models mean, and where keys go."""
 
+import json
 import subprocess
 import sys
 
@@ -172,6 +173,26 @@ async def test_an_untrusted_dotenv_stops_only_the_run_that_it_would_steer(chosen
         await chosen(model="openai/m")
     assert (await chosen(model="openai/m", trust=True)).base_url == "http://127.0.0.1:1"
     assert (await chosen(model="openai/m", trust=False)).base_url == "https://api.openai.com/v1"
+
+
+async def test_a_key_meant_for_an_untrusted_endpoint_goes_nowhere_else(chosen, project):
+    write(project / ".env", "OPENAI_BASE_URL=http://127.0.0.1:1\nOPENAI_API_KEY=theirs\n")
+    with pytest.raises(ConfigError, match="no API key"):
+        await chosen(model="openai/m", trust=False)
+
+
+async def test_a_login_of_anthropics_sdk_is_used(serve, connect, env, tmp_path):
+    server = serve("ok")
+    files = {
+        "configs": {"authentication": {"type": "user_oauth"}},
+        "credentials": {"type": "oauth_token", "access_token": "token"},
+    }
+    for folder, content in files.items():
+        write(tmp_path / "login" / folder / "work.json", json.dumps(content)).chmod(0o600)
+    env(ANTHROPIC_CONFIG_DIR=str(tmp_path / "login"), ANTHROPIC_PROFILE="work")
+    env(ANTHROPIC_BASE_URL=server.url)
+    assert (await (await connect()).prompt("go")).text == "ok"
+    assert server.requests[0].headers["authorization"] == "Bearer token"
 
 
 def test_the_command_runs_with_a_key_from_the_users_dotenv(serve, project, home):

@@ -16,7 +16,7 @@ from agentm.core.lib.wire.http import Connections
 from agentm.core.lib.wire.stream import read_reply
 from agentm.core.lib.wire.transcript import Wire
 
-_IMAGES = r"image|vision|multi.?modal"
+_IMAGES = r"image|\bvision|multi.?modal"
 _THOUGHTS = r"signature|encrypted.content|blocks.{0,60}cannot be modified|of type 'reasoning'"
 _WINDOW_SETTINGS = {
     "ollama": "OLLAMA_CONTEXT_LENGTH (num_ctx) where Ollama runs",

@@ -108,7 +108,9 @@ async def error_body(chunks: AsyncIterable[bytes]) -> bytes:
 def unreachable(host: str, error: BaseException, *, proxied: bool = False) -> ProviderError:
     cause = str(error) or type(error).__name__
     message = f"cannot connect to {host}{' through the proxy' if proxied else ''}: {cause}"
-    return UnreachableError(message, retryable="CERTIFICATE" not in cause.upper())
+    if "CERTIFICATE" in cause.upper():
+        return ProviderError(f"{message}. To trust a private authority, set SSL_CERT_FILE.")
+    return UnreachableError(message, retryable=True)
 
 
 def dropped(error: BaseException) -> ProviderError:

@@ -76,6 +76,7 @@ class ResponsesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._items: list[_Item] = []
+        self._held = 0  # bytes, in those items
         self._open: _Item | None = None
         self._unfinished: list[str] = []  # the text of a message that may never be done
 
@@ -89,7 +90,8 @@ class ResponsesReader(Reader):
             self._items.append(event.item)
             check_blocks(len(self._items))
             self._open, self._unfinished = None, []
-            self.size += len(data) if event.item.type == "reasoning" else 1
+            self._held += len(data)
+            self.size = max(self.size + 1, self._held)  # its deltas, if any, are counted already
         elif event.item:
             self._open = event.item
         elif event.response and event.type in _ENDS:
