@@ -52,11 +52,9 @@ def install(api: ExtensionAPI, config: object) -> None:
 
 
 def _nudge_for(text: str, entries: Sequence[Entry]) -> str | None:
-    if not (
-        text := text.rpartition("</think>")[2].strip()
-        if text.startswith("<think>")
-        else text.strip()
-    ):
+    if text.startswith("<think>"):  # reasoning that the server left in the text
+        text = text.rpartition("</think>")[2]
+    if not (text := text.strip()):
         return EMPTY
     if not any(mark in text for mark in "{<[("):
         return None
