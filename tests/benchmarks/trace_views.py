@@ -52,9 +52,11 @@ def time_page(path):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         began = time.perf_counter()
-        page.goto(f"file://{path}")
+        page.goto(f"file://{path}", wait_until="commit")
         page.wait_for_selector(".row")
-        print(f"| The page, in Chromium | {time.perf_counter() - began:.2f} | |")
+        print(f"| The page's waterfall, in Chromium | {time.perf_counter() - began:.2f} | |")
+        page.wait_for_load_state()
+        print(f"| All of the page | {time.perf_counter() - began:.2f} | |")
 
 
 def main(spans="10000"):

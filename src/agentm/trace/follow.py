@@ -30,6 +30,8 @@ def follow(
                 trace, watch.size = load(path, home), size
                 watch.live = not trace.steps or any(root.unfinished for root in trace.roots)
                 new = [step for step in trace.steps if (step.id, step.unfinished) not in watch.told]
+                if watch.told:  # as they happened, so that a run's end comes after its turns
+                    new.sort(key=lambda step: step.start + step.seconds * (not step.unfinished))
                 watch.told.update((step.id, step.unfinished) for step in new)
                 if new:
                     yield trace, new, not watch.live

@@ -141,7 +141,8 @@ function plot(figure, layers, spell) {
     bar.onclick = () => { show("waterfall"); choose(row); };
     svg.append(bar);
     if (index % Math.ceil(45 / pitch) === 0) {
-      svg.append(draw("text", { x: x + width / 2, y: base + 14, "text-anchor": "middle" }, index * each + 1));
+      const label = `${row.depth > 1 ? "↳" : ""}${row.turn ?? "·"}`;
+      svg.append(draw("text", { x: x + width / 2, y: base + 14, "text-anchor": "middle" }, label));
     }
   }
 }
@@ -174,3 +175,8 @@ byId("notes").textContent = data.notes.join(". ");
 drawPlots();
 show(tab);
 choose(shown[0]);
+document.addEventListener("DOMContentLoaded", () => {
+  JSON.parse(byId("content").textContent).forEach((content, index) => Object.assign(data.rows[index], content));
+  show(tab);
+  choose(chosen);
+});

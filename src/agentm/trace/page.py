@@ -35,31 +35,47 @@ def page(trace: Trace, steps: list[Step]) -> str:
         script=script,
         style_hash=_hash(style),
         script_hash=_hash(script),
-        data=encode(data).decode().replace("<", "\\u003c"),  # so nothing can end its element
+        data=_embedded(data),
+        content=_embedded(list(map(_content, steps))),
     )
 
 
 def _row(step: Step, began: float) -> dict[str, object]:
-    row = {
-        "kind": step.kind,
-        "title": text.title(step),
-        "gist": text.gist(step)[:200],
-        "at": step.start - began,
-        "seconds": step.seconds,
-        "took": step.kind != "input" and text.duration(step.seconds),
-        "depth": step.depth,
-        "failed": bool(step.error) or step.unfinished,
-        "usage": step.usage,
-        "cost": step.cost,
-        "price": step.usage and text.money(step.cost),
-        "text": step.text,
-        "thinking": step.thinking,
-        "arguments": "\n".join(f"{k}: {text.spelt(v)}" for k, v in (step.arguments or {}).items()),
-        "diff": step.diff,
-        "miss": step.cache_miss and text.missed(step),
-    }
-    # A browser too obeys the characters that reorder text.
-    return {k: printable(v) if isinstance(v, str) else v for k, v in row.items() if v}
+    return _shown(
+        {
+            "kind": step.kind,
+            "title": text.title(step),
+            "gist": text.gist(step)[:200],
+            "at": step.start - began,
+            "seconds": step.seconds,
+            "took": step.kind != "input" and text.duration(step.seconds),
+            "depth": step.depth,
+            "turn": step.turn,
+            "failed": bool(step.error) or step.unfinished,
+            "usage": step.usage,
+            "cost": step.cost,
+            "price": step.usage and text.money(step.cost),
+            "miss": step.cache_miss and text.missed(step),
+        }
+    )
+
+
+def _content(step: Step) -> dict[str, object]:
+    """The bulk, which comes last in the page so that the waterfall need not wait for it."""
+    arguments = "\n".join(f"{k}: {text.spelt(v)}" for k, v in (step.arguments or {}).items())
+    return _shown(
+        {"text": step.text, "thinking": step.thinking, "arguments": arguments, "diff": step.diff}
+    )
+
+
+def _shown(fields: dict[str, object]) -> dict[str, object]:
+    """A browser too obeys the characters that reorder text."""
+    return {k: printable(v) if isinstance(v, str) else v for k, v in fields.items() if v}
+
+
+def _embedded(value: object) -> str:
+    """JSON in which nothing can end the element that holds it."""
+    return encode(value).decode().replace("<", "\\u003c")
 
 
 def _hash(source: str) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from agentm.core.abi.errors import AgentmError
 from agentm.core.abi.messages import Usage
 from agentm.core.lib import genai, otlp
-from agentm.core.lib.prices import cost_of
+from agentm.trace.costs import costs_of
 from agentm.trace.files import read_spans
 
 Kind = Literal["run", "input", "chat", "tool", "other"]
@@ -80,7 +80,20 @@ def read_steps(path: Path) -> tuple[list[Step], int]:
             damaged += 1
     if damaged and not steps:
         raise AgentmError(f"{path} is not a trace: it has no line of OTLP/JSON")
+    _price(steps.values())
     return list(steps.values()), damaged
+
+
+def _price(steps: Iterable[Step]) -> None:
+    by_model: defaultdict[str, list[tuple[Usage, Step]]] = defaultdict(list)
+    for step in steps:
+        if step.usage and not step.error:
+            by_model[step.model].append((step.usage, step))
+    for model, requests in by_model.items():
+        requests.sort(key=lambda request: request[0].input)
+        costs = costs_of(model, [usage for usage, _ in requests])
+        for (_, step), cost in zip(requests, costs, strict=True):
+            step.cost = cost
 
 
 def _step(span: otlp.Span) -> Step:
@@ -103,7 +116,7 @@ def _step(span: otlp.Span) -> Step:
         model = attributes.get("gen_ai.response.model", step.name)
         step.model = f"{attributes.get('gen_ai.provider.name', '')}/{model}"
         step.usage = genai.usage_in(attributes)
-        step.cost = 0.0 if step.error else cost_of(step.model, step.usage)
+        step.cost = 0.0
     return step
 
 

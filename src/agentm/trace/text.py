@@ -1,6 +1,5 @@
 """Steps and totals as plain text. Whoever prints it makes it safe for a terminal."""
 
-import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -47,7 +46,7 @@ def title(step: Step) -> str:
     marks = (
         step.error,
         step.unfinished and "unfinished",
-        step.retries and f"{step.retries} retried",
+        step.retries and f"retries: {step.retries}",
     )
     return one_line(name) + "".join(f" [{one_line(mark)}]" for mark in marks if mark)
 
@@ -82,9 +81,10 @@ def messages(step: Step, began: float, width: int) -> Iterator[str]:
     indent = "  " * min(step.depth, 20)
     arguments = "" if step.arguments is None else f" {as_json(step.arguments)}"
     yield f"{indent}── {title(step)}{arguments}"
+    margin = f"{indent}│ "
     thinking = step.thinking and f"(thinking) {step.thinking}"
     for text in filter(None, (thinking, step.text, step.diff)):
-        yield textwrap.indent(text.rstrip("\n"), f"{indent}│ ", lambda line: True)
+        yield margin + text.rstrip("\n").replace("\n", f"\n{margin}")
 
 
 def spans(step: Step, began: float, width: int) -> Iterator[str]:
