@@ -1,8 +1,20 @@
 """`agentm` with no prompt, at a terminal."""
 
-from agentm.core.abi.errors import ConfigError
+import asyncio
+from contextlib import suppress
+
+from agentm.cli.console import tell, with_trust
 from agentm.core.abi.session_config import AgentSessionConfig
+from agentm.core.lib.home import agentm_home
+from agentm.terminal.client import Terminal
+from agentm.terminal.local import LocalBackend
+from agentm.terminal.settings import read_settings
 
 
 def interact(config: AgentSessionConfig, *, yes: bool) -> int:
-    raise ConfigError("there is no prompt")
+    backend = LocalBackend(config, yes=yes, with_trust=with_trust)
+    code = asyncio.run(Terminal(backend, read_settings(agentm_home())).run())
+    if config.persist and backend.session and backend.session.messages:
+        with suppress(OSError):  # the terminal may be gone
+            tell(f"\nTo go on: agentm --resume {backend.session.id}")
+    return code

@@ -1,7 +1,10 @@
 """What a terminal and its conversation say to each other. All of it can cross a wire as JSON."""
 
+import re
 from collections.abc import Callable
 from typing import Literal, Protocol
+
+from msgspec import field
 
 from agentm.core.abi.events import (
     DeltaEvent,
@@ -15,6 +18,8 @@ from agentm.core.abi.events import (
 )
 from agentm.core.abi.messages import Message, Usage, UserMessage
 from agentm.core.abi.ports import User
+
+_COMMAND = re.compile(r"/([A-Za-z][\w:-]*)(?:\s+(.*))?", re.DOTALL)
 
 
 class Opened(Event, frozen=True):
@@ -35,7 +40,7 @@ class Status(Event, frozen=True):
     context: int = 0  # the tokens in the window
     window: int | None = None
     waiting: tuple[str, ...] = ()  # input that the model has not had yet
-    commands: dict[str, str] = {}  # the description of each, by its name without the slash
+    commands: dict[str, str] = field(default_factory=dict)  # descriptions, by bare name
     cwd: str = ""
 
 
@@ -70,9 +75,18 @@ class Backend(Protocol):
         """
 
     async def submit(self, message: UserMessage) -> None:
-        """Take a prompt, a `/command` or a `!command`. During a run, a prompt steers it."""
+        """Take a prompt, a `/command` or a `!command`. During a run, a prompt steers it.
+
+        Send a busy `Status` before returning, so that piped input waits for the answer.
+        """
 
     async def interrupt(self) -> None: ...
 
     async def close(self) -> None:
         """Called once at the end, even if `open` failed."""
+
+
+def parse_command(text: str) -> tuple[str, str]:
+    """The name and the arguments of `/name arguments`. Both are empty for any other text."""
+    parsed = _COMMAND.fullmatch(text)
+    return (parsed[1], (parsed[2] or "").strip()) if parsed else ("", "")

@@ -1,0 +1,58 @@
+"""What a draft stands for: the pastes that were folded away, and the images that it names."""
+
+import os
+import re
+from pathlib import Path
+
+from agentm.core.abi.errors import AgentmError
+from agentm.core.abi.messages import Image
+from agentm.terminal.lines import counted
+
+LARGEST_IMAGE = 20_000_000  # bytes
+
+_PLACEHOLDER = re.compile(r"\[Paste \d+: [\d,]+ \w+\]")
+_LONGEST_UNFOLDED = 1_000  # characters
+_MOST_UNFOLDED = 10  # lines
+# `@name`, or a whole path as a terminal writes that of a dropped file: quoted or with backslashes.
+_PATH = re.compile(r"""(?<!\S)(?:@|(?=['"]?[/~]))(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\.|[^\s\\])+))""")
+_IMAGE_NAME = re.compile(r"(.+\.(?:png|jpe?g|gif|webp))[.,;:!?)]*", re.IGNORECASE)
+
+
+class Pastes:
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def fold(self, pasted: str) -> str:
+        """What to put in the draft: the text itself, or if it is long a placeholder."""
+        text = pasted.replace("\r\n", "\n").replace("\r", "\n")
+        lines = text.rstrip("\n").count("\n") + 1
+        if len(text) <= _LONGEST_UNFOLDED and lines <= _MOST_UNFOLDED:
+            return text
+        size = counted(lines, "line") if lines > 1 else counted(len(text), "character")
+        placeholder = f"[Paste {len(self._texts) + 1}: {size}]"
+        self._texts[placeholder] = text
+        return placeholder
+
+    def unfold(self, draft: str) -> str:
+        text = _PLACEHOLDER.sub(lambda found: self._texts.get(found[0], found[0]), draft)
+        unseen_command = text.startswith(("/", "!")) and text[0] != draft[0]
+        return f" {text}" if unseen_command else text
+
+
+def images_named(draft: str, folder: Path) -> tuple[Image, ...]:
+    """The image files that exist. Raises `AgentmError` for one that cannot be sent."""
+    names = (
+        _IMAGE_NAME.fullmatch(double or single or re.sub(r"\\(.)", r"\1", bare))
+        for double, single, bare in _PATH.findall(draft)
+    )
+    paths = dict.fromkeys(folder / os.path.expanduser(name[1]) for name in names if name)
+    return tuple(_read_image(path) for path in paths if os.path.isfile(path))
+
+
+def _read_image(path: Path) -> Image:
+    try:
+        if path.stat().st_size > LARGEST_IMAGE:
+            raise ValueError(f"it is over {LARGEST_IMAGE:,} bytes")
+        return Image(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise AgentmError(f"{path}: {getattr(error, 'strerror', error)}") from None

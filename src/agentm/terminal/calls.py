@@ -1,0 +1,67 @@
+"""A tool call: a line that says what it does, and a glimpse of what came of it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agentm.core.abi.messages import ToolResult
+from agentm.core.lib.approving import call_summary
+from agentm.terminal.diffs import diff_lines, diff_size
+from agentm.terminal.lines import Line, clip, counted, rows_of, styled, width_of
+
+GLIMPSE = 5  # rows of output
+_DIFF_ROWS = 40
+_KEPT_OUTPUT = 4_000  # characters of a running call's
+_SHOWN_AS_DIFF = ("content", "old_string", "new_string")
+
+
+class Call:
+    def __init__(self, name: str, arguments: Mapping[str, Any], by: str = "") -> None:
+        shown = {key: value for key, value in arguments.items() if key not in _SHOWN_AS_DIFF}
+        self.name = name
+        self.subject = call_summary("", shown or arguments, 400)
+        self.by = by  # the delegated agent that makes it
+        self.started = False
+        self._output = ""
+
+    def write(self, text: str) -> None:
+        self._output = (self._output + text)[-_KEPT_OUTPUT:]
+
+    def title(self, mark: str, style: str, width: int, note: Line | None = None) -> Line:
+        note = clip(note or [], width // 2)
+        agent = [styled("hint", f"  {self.by} ")] if self.by else []
+        words = [*agent, styled(style, mark), styled("tool", self.name), ("", f" {self.subject}")]
+        return clip(words, width - width_of(note)) + note
+
+    def running(self, mark: str, width: int, rows: int) -> list[Line]:
+        output = rows_of(self._output)[-rows:] if rows else []
+        return [self.title(mark, "hint", width), *_quoted(output, "tool-output", width)]
+
+    def ended(
+        self, result: ToolResult, mark: str, width: int, *, rows: int, with_diff: bool
+    ) -> list[Line]:
+        if diff := diff_of(result):
+            lines = diff_lines(diff, width) if with_diff else []
+            title = self.title(mark, "success", width, diff_size(diff))
+            return [title, *lines[:_DIFF_ROWS], *_more(len(lines) - _DIFF_ROWS)]
+        output = rows_of(result.text)
+        if result.is_error or ((self._output or rows > GLIMPSE) and not self.by):
+            title = self.title(mark, "error" if result.is_error else "success", width)
+            shown = _quoted(output[-rows:], "tool-output", width)
+            return [title, *_more(len(output) - rows), *shown]
+        size = output[0] if len(output) == 1 else counted(len(output), "line") if output else ""
+        return [self.title(mark, "success", width, [styled("hint", size and f"  {size}")])]
+
+
+def diff_of(result: ToolResult) -> str:
+    diff = result.details.get("diff") if isinstance(result.details, dict) else None
+    return diff if isinstance(diff, str) and not result.is_error else ""
+
+
+def _quoted(rows: list[str], style: str, width: int) -> list[Line]:
+    # A progress bar redraws itself after a carriage return, so its last state is the news.
+    latest = (row.rstrip("\r").rpartition("\r")[2] for row in rows)
+    return [clip([("", "  "), styled(style, row)], width) for row in latest]
+
+
+def _more(rows: int) -> list[Line]:
+    return [[styled("hint", f"  … {counted(rows, 'more line')} (/last)")]] if rows > 0 else []

@@ -1,0 +1,217 @@
+"""The terminal itself: takes input, runs its own few commands, and hands the rest to a backend."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from agentm.core.abi.errors import AgentmError
+from agentm.core.abi.events import Answer
+from agentm.core.abi.extension import Command
+from agentm.core.abi.messages import Text, UserMessage
+from agentm.core.abi.ports import Question
+from agentm.core.lib.calling import FAILURES, call, describe
+from agentm.core.lib.problems import suggest
+from agentm.terminal import keys
+from agentm.terminal.attachments import images_named
+from agentm.terminal.lines import Line, styled, wrap
+from agentm.terminal.plain import Plain
+from agentm.terminal.protocol import Backend, Update, parse_command
+from agentm.terminal.screen import Screen
+from agentm.terminal.settings import Settings
+from agentm.terminal.transcript import Transcript
+
+
+class Terminal:
+    """`await Terminal(backend).run()`. The application's `commands` replace any of their names."""
+
+    _front: Screen | Plain
+
+    def __init__(
+        self, backend: Backend, settings: Settings | None = None, commands: Iterable[Command] = ()
+    ) -> None:
+        settings = settings or Settings()
+        able = sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+        if settings.plain or not able:
+            prompt = "> " if settings.prompt == Settings().prompt else settings.prompt
+            settings = structs.replace(settings, plain=True, prompt=prompt)
+        elif os.environ.get("NO_COLOR"):  # what colour told apart, weight must
+            settings = structs.replace(settings, theme="mono")
+        self.settings = settings
+        self.transcript = Transcript(settings, lambda: self._front.width)
+        self._backend = backend
+        own = [
+            Command("help", "List the commands and keys", lambda _: self._help()),
+            Command("clear", "Clear the screen", lambda _: self.clear()),
+            Command("last", "Show the latest tool result", lambda _: self.transcript.show_last()),
+            Command("exit", "Leave", lambda _: self.exit()),
+            Command("quit", "Leave", lambda _: self.exit()),
+        ]
+        self._own = {command.name: command for command in (*own, *commands)}
+        self._opened, self._leaving = asyncio.Event(), asyncio.Event()
+        self._sending, self._asking = asyncio.Lock(), asyncio.Lock()
+        self._errands: set[asyncio.Task[None]] = set()
+        self._exit_code = 0
+
+    @property
+    def commands(self) -> dict[str, str]:
+        """The description of every command, by name."""
+        own = {name: command.description for name, command in self._own.items()}
+        return self.transcript.status.commands | own
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.transcript.status.cwd)
+
+    @property
+    def busy(self) -> bool:
+        return self.transcript.status.busy or bool(self._errands) or not self._opened.is_set()
+
+    async def run(self) -> int:
+        """Returns the exit code. The prompt takes input while the backend opens."""
+        self._front = Plain(self) if self.settings.plain else Screen(self)
+        self.transcript.restart()
+        ready = asyncio.Event()
+        jobs = self._front.run(ready), self._open(ready), self._leaving.wait()
+        tasks: list[asyncio.Task[Any]] = [asyncio.create_task(job) for job in jobs]
+        try:
+            with self._handling_signals():
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (tasks := [*tasks, *self._errands]):
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            try:
+                await self._backend.close()
+            finally:
+                self._front.close()
+        for task in done:
+            task.result()
+        return self._exit_code
+
+    def enter(self, text: str, draft: str | None = None) -> bool:
+        """Act on input, unless it is empty or names a bad image. `draft` has its pastes folded."""
+        if not text.strip():
+            return False
+        name, arguments = parse_command(text)
+        if name in self._own:
+            self._start(self._run_command(self._own[name], arguments))
+            return True
+        if name and self.transcript.status.commands and name not in self.commands:
+            fix = f"{suggest(name, self.commands)} To send it as text, put a space before it."
+            self.write(f"There is no command /{name}. {fix}", "error")
+            return True
+        try:
+            shell_or_command = name or text.startswith("!")
+            images = () if shell_or_command else images_named(draft or text, self.folder)
+        except AgentmError as error:
+            self.write(str(error), "error")
+            return False
+        self._start(self.submit(UserMessage((Text(text.rstrip()), *images))))
+        return True
+
+    async def submit(self, message: str | UserMessage) -> None:
+        """Hand input to the backend, in order, once that is open."""
+        async with self._sending:
+            await self._opened.wait()
+            content = (Text(message),) if isinstance(message, str) else message.content
+            await self._backend.submit(UserMessage(content))
+
+    async def ask(self, question: Question) -> str | None:
+        """The `User` port."""
+        async with self._asking:
+            answer = await self._front.ask(question)
+            if question.detail and not self.settings.plain:
+                self.write(f"→ {answer or 'No'}", "hint", joined=True)
+            return answer
+
+    def write(self, text: str, style: str = "info", *, joined: bool = False) -> None:
+        self.transcript.say(text, style, joined=joined)
+        self._front.refresh()
+
+    def clear(self) -> None:
+        """Clear the screen. The conversation stays as it is."""
+        self._front.clear()
+        self.transcript.restart()
+        self._front.refresh()
+
+    def interrupt(self) -> None:
+        for errand in self._errands:
+            errand.cancel()
+        if self.transcript.status.busy:
+            self._start(self._backend.interrupt())
+
+    def exit(self, code: int = 0) -> None:
+        self._exit_code = code
+        self._leaving.set()
+
+    async def _open(self, ready: asyncio.Event) -> None:
+        await ready.wait()
+        await self._backend.open(self._show, self.ask)
+        self._opened.set()
+        self._front.refresh()
+        await self._leaving.wait()
+
+    def _show(self, update: Update) -> None:
+        self.transcript.show(update)
+        if not self._leaving.is_set():
+            self._front.refresh()
+
+    def _start(self, errand: Coroutine[Any, Any, None]) -> None:
+        def end(task: asyncio.Task[None]) -> None:
+            self._errands.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                self.transcript.say(describe(error), "error")
+            if not self._leaving.is_set():
+                self._front.refresh()
+
+        self._errands.add(task := asyncio.create_task(errand))
+        task.add_done_callback(end)
+        self._front.refresh()
+
+    async def _run_command(self, command: Command, arguments: str) -> None:
+        try:
+            result = await call(command.run, arguments)
+        except FAILURES as error:
+            raise AgentmError(f"/{command.name}: {describe(error)}") from error
+        if isinstance(result, UserMessage):
+            await self.submit(result)
+        elif result:
+            self.write(result.text if isinstance(result, Answer) else str(result))
+
+    def _help(self) -> None:
+        commands = {f"/{name}": about for name, about in sorted(self.commands.items())}
+        for entries in (commands, {} if self.settings.plain else keys.HELP):
+            column = max(map(len, entries), default=0) + 2
+            lines: list[Line] = []
+            for name, about in entries.items():
+                label = [styled("inline-code", name.ljust(column))]
+                lines += wrap([("", " ".join(about.split()))], self._front.width, label)
+            self.transcript.block(lines)
+
+    @contextmanager
+    def _handling_signals(self) -> Iterator[None]:
+        """Leave in good order, so that the terminal is restored and the session closed."""
+        handlers: dict[int, Callable[[], None]] = {
+            signal.SIGINT: self._front.cancel,
+            signal.SIGTERM: lambda: self.exit(128 + signal.SIGTERM),
+            signal.SIGHUP: lambda: self.exit(128 + signal.SIGHUP),
+        }
+        loop = asyncio.get_running_loop()
+        main = threading.current_thread() is threading.main_thread()
+        before = {number: signal.getsignal(number) for number in handlers if main}
+        for number in before:
+            loop.add_signal_handler(number, handlers[number])
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                loop.remove_signal_handler(number)
+                signal.signal(number, handler)

@@ -1,0 +1,70 @@
+"""Suggestions for `/commands` and `@files`."""
+
+import heapq
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+MENTION = re.compile(r'(?<!\S)@("[^"]*|[^\s"]*)\Z')
+
+_MOST_FILES = 50_000
+_MOST_SUGGESTIONS = 50
+
+
+class Suggestion(NamedTuple):
+    label: str
+    about: str
+    text: str  # takes the place of the word that is being typed
+
+
+def suggest_commands(typed: str, commands: Mapping[str, str]) -> list[Suggestion]:
+    names = sorted(name for name in commands if name.startswith(typed))
+    return [Suggestion(f"/{name}", commands[name], f"/{name} ") for name in names]
+
+
+def suggest_files(typed: str, files: Sequence[str], folder: Path) -> list[Suggestion]:
+    """The project's files that have the typed letters in order, or another folder's entries."""
+    outside = typed.startswith(("/", "~", "./", "../"))
+    found = _entries(typed, folder) if outside else _best(typed.lower(), files)
+    return [Suggestion(path, "", _mention(path)) for path in found]
+
+
+def project_files(folder: Path) -> list[str]:
+    """What git would not ignore, with the folders that hold it."""
+    import rgapi  # type: ignore[import-untyped]
+
+    root = os.path.join(folder.resolve(), "")
+    found = rgapi.fd_iter(root=root, hidden=True, skip_dir=".git")
+    files = [str(path).removeprefix(root) for path in islice(found, _MOST_FILES)]
+    folders = {path[: slash.end()] for path in files for slash in re.finditer("/", path)}
+    return [*folders, *files]
+
+
+def _best(typed: str, files: Iterable[str]) -> list[str]:
+    def rank(path: str) -> tuple[object, ...]:
+        whole = path.lower()
+        name = whole.rstrip("/").rpartition("/")[2]
+        misses = not (whole.startswith(typed) or name.startswith(typed)), typed not in whole
+        return *misses, whole.rstrip("/").count("/"), whole
+
+    letters = map(re.escape, typed)
+    fits = re.compile("".join(f"[^{letter}]*+{letter}" for letter in letters), re.IGNORECASE).match
+    return heapq.nsmallest(_MOST_SUGGESTIONS, filter(fits, files), rank)
+
+
+def _entries(typed: str, folder: Path) -> list[str]:
+    parent, _, start = typed.rpartition("/")
+    with suppress(OSError, ValueError), os.scandir(folder / os.path.expanduser(f"{parent}/")) as it:
+        names = [entry.name + "/" * entry.is_dir() for entry in it if entry.name.startswith(start)]
+        return [f"{parent}/{name}" for name in sorted(names)[:_MOST_SUGGESTIONS]]
+    return []
+
+
+def _mention(path: str) -> str:
+    """That of a folder is left open, so that completion goes on into it."""
+    quote = '"' if " " in path else ""
+    return f"@{quote}{path}" + ("" if path.endswith("/") else f"{quote} ")

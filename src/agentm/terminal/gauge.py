@@ -1,0 +1,53 @@
+"""What a session has spent and how full its window is, at the cost of what is new in its log."""
+
+import msgspec
+
+from agentm.core.abi.entries import Entry, Note
+from agentm.core.abi.extension import Session
+from agentm.core.abi.messages import AssistantMessage, Usage
+from agentm.core.lib.calling import in_thread
+from agentm.core.lib.prices import context_window_of, cost_of
+from agentm.core.lib.tokens import Meter, window_of
+
+
+class Gauge:
+    """The figures are as of the latest `update`. `cost` is None if a price is unknown."""
+
+    def __init__(self, session: Session) -> None:
+        self.usage = Usage()
+        self.cost: float | None = 0.0
+        self.context = 0
+        self.window: int | None = None
+        self._session, self._meter = session, Meter(session)
+        self._scanned = 0
+        self._last: Entry | None = None
+        self._listed_windows: dict[str, int | None] = {}
+
+    async def update(self) -> None:
+        """Prices load on another thread, since they are slow to."""
+        session = self._session
+        self.context = self._meter.used() if session.messages else 0
+        if spent := self._newly_spent():
+            costs = await in_thread(lambda: [cost_of(*each) for each in spent])
+            self.usage = sum((usage for _, usage in spent), self.usage)
+            known = self.cost is not None and None not in costs
+            self.cost = sum(filter(None, [self.cost, *costs])) if known else None
+        name, window = session.model, window_of(session)
+        if not window and name not in self._listed_windows:
+            model = session.resolve_model(name)
+            self._listed_windows[name] = await in_thread(context_window_of, model)
+        self.window = window or self._listed_windows[name]
+
+    def _newly_spent(self) -> list[tuple[str, Usage]]:
+        entries = self._session.entries
+        if self._last and self._last not in entries[self._scanned - 1 : self._scanned]:
+            self.usage, self.cost, self._scanned = Usage(), 0.0, 0  # this is another branch
+        spent = []
+        for entry in entries[self._scanned :]:
+            match entry.record:
+                case AssistantMessage(model=model, usage=usage):
+                    spent.append((model, usage))
+                case Note("spent", data):  # by a child, or outside the conversation
+                    spent.append((data["model"], msgspec.convert(data["usage"], Usage)))
+        self._scanned, self._last = len(entries), entries[-1] if entries else None
+        return spent

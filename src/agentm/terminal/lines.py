@@ -1,0 +1,81 @@
+"""Styled lines. Text is only ever paired with a style, never parsed for one, and is made safe."""
+
+from prompt_toolkit.utils import get_cwidth
+
+from agentm.core.lib.printable import printable
+
+Fragment = tuple[str, str]  # a prompt_toolkit style, and text
+Line = list[Fragment]
+
+
+def styled(name: str, text: str) -> Fragment:
+    """Text in one of the theme's styles."""
+    return f"class:{name}" if name else "", text
+
+
+def safe(line: Line) -> Line:
+    """The line with nothing in it that a terminal would act on."""
+    return [
+        (style, printable(text).replace("\n", "\\n").replace("\t", "    ")) for style, text in line
+    ]
+
+
+def text_of(line: Line) -> str:
+    return "".join(text for _, text in line)
+
+
+def width_of(line: Line) -> int:
+    text = text_of(line)
+    return len(text) if text.isascii() else sum(map(get_cwidth, text))
+
+
+def rows_of(text: str) -> list[str]:
+    return text.replace("\r\n", "\n").strip("\n").split("\n") if text.strip() else []
+
+
+def clip(line: Line, width: int) -> Line:
+    """The safe start of a line, ending in an ellipsis if there was more."""
+    line = safe([(style, text[: width * 4]) for style, text in line])
+    if width_of(line) <= width:
+        return line
+    kept: Line = []
+    room = width - 1
+    for style, text in line:
+        for index, character in enumerate(text):
+            if (room := room - get_cwidth(character)) < 0:
+                return [*kept, (style, text[:index] + "…")]
+        kept.append((style, text))
+    return kept
+
+
+def wrap(line: Line, width: int, first: Line | None = None, rest: Line | None = None) -> list[Line]:
+    """Safe rows, broken between words. `first` begins the first, and `rest` the others."""
+    line, first = safe(line), safe(first or [])
+    rest = [("", " " * width_of(first))] if rest is None else rest
+    room = max(width - width_of(first), 4)
+    rows = [line] if width_of(line) <= room else _fold(line, room)
+    return [[*(rest if index else first), *row] for index, row in enumerate(rows)]
+
+
+def paragraphs(text: str, style: str, width: int, mark: str = "") -> list[Line]:
+    """Plain text in one style, hanging from a mark."""
+    lines: list[Line] = []
+    for row in rows_of(text):
+        lines += wrap([styled(style, row)], width, [styled(style, mark)])
+        mark = " " * get_cwidth(mark)
+    return lines
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _fold(line: Line, width: int) -> list[Line]:
+    from rich.console import Console
+    from rich.text import Text
+
+    whole = Text.assemble(*((text, style or " ") for style, text in line))
+    rows = whole.wrap(Console(width=width), width, overflow="fold")
+    for row in rows:
+        row.rstrip()
+    return [[(str(s.style), row.plain[s.start : s.end]) for s in row.spans] for row in rows]

@@ -1,0 +1,264 @@
+"""The backend for a session in this process."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import get_args
+
+from msgspec import structs
+
+from agentm.core.abi.entries import Note
+from agentm.core.abi.errors import AgentmError
+from agentm.core.abi.events import (
+    Ask,
+    DeltaEvent,
+    Deny,
+    Notice,
+    RunResult,
+    ToolCallEvent,
+    ToolOutputEvent,
+)
+from agentm.core.abi.messages import Text, ToolResult, UserMessage
+from agentm.core.abi.ports import User
+from agentm.core.abi.session_config import AgentSessionConfig
+from agentm.core.lib.approving import approver_for
+from agentm.core.lib.calling import FAILURES, describe
+from agentm.core.lib.printable import one_line
+from agentm.core.runtime.session import AgentSession
+from agentm.terminal import switching
+from agentm.terminal.gauge import Gauge
+from agentm.terminal.protocol import Listener, Opened, Said, Shown, Status, parse_command
+
+Attempt = Callable[[bool | None], Awaitable[AgentSession]]
+WithTrust = Callable[[Attempt, bool | None, User], Awaitable[AgentSession]]
+
+_TAIL = 20  # messages that a resumed session shows
+_SHOWN = get_args(Shown)
+_COMMANDS = {"new": "Start a new conversation", "continue": "Go on with a run that was cut short"}
+_STORE_COMMANDS = {
+    "resume": "Switch to an earlier session, from a list or by its id",
+    "fork": "Go on in a copy of this session, from here or from a turn's number",
+}
+
+
+class LocalBackend:
+    """Starts and ends a session of its own from a config, or borrows one that is open.
+
+    `with_trust` starts a session, and may ask the user about the project's own code.
+    """
+
+    session: AgentSession | None = None
+
+    def __init__(
+        self,
+        source: AgentSession | AgentSessionConfig,
+        *,
+        yes: bool = False,
+        with_trust: WithTrust = lambda attempt, trust, user: attempt(trust),
+    ) -> None:
+        self._source, self._yes, self._with_trust = source, yes, with_trust
+        self._config = source.config if isinstance(source, AgentSession) else source
+        self._held: deque[UserMessage] = deque()
+        self._job: asyncio.Task[None] | None = None
+        self._steered = False
+        self._typed: tuple[str, object] | None = None  # the session and text of a `!command`
+        self._stale = asyncio.Event()
+        self._measuring: asyncio.Task[None] | None = None
+        self._unsubscribe: Callable[[], None] = lambda: None
+
+    async def open(self, listen: Listener, user: User) -> None:
+        self._listen, self._user = listen, user
+        if isinstance(session := self._source, AgentSession):
+            session.config = self._attended(session.config)
+            self._adopt(session, session.bus.subscribe(Notice, self._relay, scope="tree"))
+        else:
+            await self._switch(session)
+
+    async def submit(self, message: UserMessage) -> None:
+        special = message.text.startswith("!") or parse_command(message.text)[0]
+        if self._current.running and not special:
+            self._steered = True
+            await self._current.queue(message)
+        else:
+            self._held.append(message)
+            self._next()
+
+    async def interrupt(self) -> None:
+        self._held.clear()
+        self._steered = False
+        if self._current.running:
+            self._current.interrupt()
+        elif self._job and not self._job.cancelling():
+            self._job.cancel()
+
+    async def close(self) -> None:
+        if self.session:
+            await self.interrupt()
+        if self._measuring:
+            self._measuring.cancel()
+        await asyncio.gather(*filter(None, [self._job, self._measuring]), return_exceptions=True)
+        self._unsubscribe()
+        if isinstance(self._source, AgentSession):
+            self._source.config = self._config
+        elif self.session:
+            await self.session.shutdown()
+
+    @property
+    def _current(self) -> AgentSession:
+        assert self.session, "the backend is not open"
+        return self.session
+
+    # Sessions
+
+    def _attended(self, config: AgentSessionConfig) -> AgentSessionConfig:
+        """With the terminal as its user, and as its approver unless it came with one."""
+        others = self._config.approver or approver_for(self._user, yes=self._yes)
+        assert others  # since there is a user
+
+        async def approve(call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
+            typed = self._typed == (call.session, call.arguments.get("command"))
+            return (typed and call.name == "bash") or await others(call, asks)
+
+        return structs.replace(config, user=self._config.user or self._user, approver=approve)
+
+    async def _switch(self, config: AgentSessionConfig) -> None:
+        """The old session ends only once the new one has started."""
+
+        async def attempt(trust: bool | None) -> AgentSession:
+            session = AgentSession(structs.replace(self._attended(config), trust=trust))
+            session.bus.subscribe(Notice, self._relay, scope="tree")
+            await session.start()
+            return session
+
+        old = self.session
+        self._adopt(await self._with_trust(attempt, config.trust, self._user))
+        if old:
+            await asyncio.shield(old.shutdown())
+
+    def _adopt(self, session: AgentSession, unsubscribe: Callable[[], None] | None = None) -> None:
+        self.session, self._gauge = session, Gauge(session)
+        self._unsubscribe = unsubscribe or self._unsubscribe
+        messages = session.messages
+        first = max(len(messages) - _TAIL, 0)
+        while first and isinstance(messages[first], ToolResult):
+            first -= 1
+        self._listen(Opened(session.id, tuple(messages[first:]), first))
+        if messages and ((stop := session.log.branch.stop) is None or stop.failed):
+            self._listen(Said(session.id, "The last run was cut short. /continue goes on with it."))
+        self._measuring = self._measuring or asyncio.create_task(self._measure())
+        self._changed()
+
+    # Input
+
+    def _next(self) -> None:
+        def done(job: asyncio.Task[None]) -> None:
+            self._job = None
+            self._next()
+
+        if self._held and not self._job:
+            self._job = asyncio.create_task(self._handle(self._held.popleft()))
+            self._job.add_done_callback(done)
+        self._changed()
+
+    async def _handle(self, message: UserMessage) -> None:
+        session, text = self._current, message.text
+        name, arguments = parse_command(text)
+        if name or text.startswith("!"):
+            self._listen(Said(session.id, text, "user"))
+        try:
+            if text.startswith("!"):
+                await self._run_shell(text[1:].strip())
+            elif name in self._commands:
+                await self._run_command(name, arguments)
+            else:
+                await self._deliver(session.prompt(message))
+        except FAILURES as error:
+            self._listen(Said(session.id, describe(error), "error"))
+
+    async def _deliver(self, run: Awaitable[RunResult]) -> None:
+        """Steering that came too late for a run, as during a command, gets one of its own."""
+        result = await run
+        while self._steered and self._waiting() and not result.failed:
+            self._steered = False
+            result = await self._current.resume()
+        self._steered = False
+
+    async def _run_shell(self, command: str) -> None:
+        session = self._current
+        if not command or "bash" not in session.tools:
+            raise AgentmError("this scenario has no shell" if command else "try: !git status")
+        self._typed = session.id, command
+        try:
+            result = await session.call_tool("bash", {"command": command})
+        finally:
+            self._typed = None
+        if result.outcome in ("ok", "error"):
+            report = f"The user ran this in the shell:\n$ {command}\n{result.text}"
+            await session.queue(UserMessage((Text(report),), source="shell"))
+
+    @property
+    def _commands(self) -> dict[str, str]:
+        stored = self._config.persist and self._source is self._config
+        return _COMMANDS | (_STORE_COMMANDS if stored else {})
+
+    async def _run_command(self, name: str, arguments: str) -> None:
+        session = self._current
+        if name == "continue":
+            if not ((stop := session.log.branch.stop) is None or stop.failed or self._waiting()):
+                raise AgentmError("the last run finished, so there is nothing to continue")
+            await self._deliver(session.resume())
+        elif name == "new" and session is self._source:
+            await session.append(Note("cleared"), parent=0)
+            self._adopt(session)
+            self._listen(Said(session.id, "This is a new conversation."))
+        elif name == "new":
+            await self._switch(switching.fresh(session))
+            self._listen(Said(session.id, "This is a new conversation."))
+        elif config := await (switching.forked if name == "fork" else switching.resumed)(
+            session, arguments
+        ):
+            await self._switch(config)
+            self._listen(Said(session.id, f"This is session {self._current.id}."))
+
+    # Output
+
+    def _relay(self, event: Notice) -> None:
+        if isinstance(event, _SHOWN):
+            self._listen(event)
+            if self.session and not isinstance(event, DeltaEvent | ToolOutputEvent):
+                self._changed()
+
+    def _changed(self) -> None:
+        self._stale.set()
+        self._send_status()
+
+    async def _measure(self) -> None:
+        while await self._stale.wait():
+            self._stale.clear()
+            with suppress(AgentmError):  # a model that cannot be resolved is the run's to report
+                await self._gauge.update()
+            self._send_status()
+
+    def _waiting(self) -> list[UserMessage]:
+        queued = self._current.log.branch.queued.values()
+        return [message for message in queued if message.source == "user"]
+
+    def _send_status(self) -> None:
+        session, gauge = self._current, self._gauge
+        agents = session.notes("agent")
+        commands = {name: command.description for name, command in session.commands.items()}
+        status = Status(
+            session.id,
+            busy=self._job is not None or session.running,
+            agent=(agents and agents[-1]["name"]) or "",
+            model=session.model + (f" ({session.thinking})" if session.thinking else ""),
+            usage=gauge.usage,
+            cost=gauge.cost,
+            context=gauge.context,
+            window=gauge.window,
+            waiting=tuple(one_line(each.text, 200) for each in (*self._waiting(), *self._held)),
+            commands=commands | self._commands,
+            cwd=str(session.cwd),
+        )
+        self._listen(status)

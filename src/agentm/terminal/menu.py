@@ -1,0 +1,79 @@
+"""A question that waits for its answer, and the rows that a list of choices takes."""
+
+import asyncio
+from collections.abc import Sequence
+
+from agentm.core.abi.ports import Question
+from agentm.terminal.lines import Line, clip, paragraphs, styled
+
+
+class Menu:
+    def __init__(self, question: Question) -> None:
+        self.question = question
+        self.answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self.armed = False  # until then, keys are taken to be meant for the draft
+        self.filter = ""
+        self._index = 0
+        firsts = {choice.split(",")[0].lower(): choice for choice in reversed(question.choices)}
+        self._hotkeys = {word[0]: firsts[word] for word in ("yes", "no") if word in firsts}
+
+    @property
+    def choices(self) -> list[str]:
+        return [c for c in self.question.choices if self.filter.lower() in c.lower()]
+
+    def move(self, steps: int) -> None:
+        self._index = (self._index + steps) % max(len(self.choices), 1)
+
+    def choose(self) -> None:
+        if choices := self.choices:
+            self.close(choices[self._index])
+
+    def press(self, key: str) -> None:
+        """A letter or number picks its choice. In a list of names, it narrows the list."""
+        choices = self.question.choices
+        numbers = {str(n): c for n, c in enumerate(choices, 1)} if len(choices) < 10 else {}
+        if not self.filter and (choice := (numbers | self._hotkeys).get(key.lower())):
+            self.close(choice)
+        elif not self._hotkeys and key.isprintable():
+            self.narrow(self.filter + key)
+
+    def narrow(self, text: str) -> None:
+        self.filter, self._index = text, 0
+
+    def close(self, answer: str | None) -> None:
+        if not self.answer.done():
+            self.answer.set_result(answer)
+
+    def lines(self, width: int, rows: int) -> list[Line]:
+        question = self.question
+        lines = [] if question.detail else paragraphs(question.text, "question", width)
+        numbers = {choice: n for n, choice in enumerate(question.choices, 1)}
+        digits = len(str(len(numbers)))
+        labels = [(f"{numbers[choice]:>{digits}}. {choice}", "") for choice in self.choices]
+        return lines + listing(labels, self._index if self.armed else None, width, rows)
+
+    @property
+    def hint(self) -> str:
+        if not self.question.choices:
+            return "enter answer · esc decline"
+        if self._hotkeys:
+            return f"↑↓ move · enter choose · {'/'.join(self._hotkeys)} · esc decline"
+        narrowing = f"filter: {self.filter}" if self.filter else "type to filter"
+        return f"↑↓ move · enter choose · esc close · {narrowing}"
+
+
+def listing(
+    items: Sequence[tuple[str, str]], current: int | None, width: int, rows: int
+) -> list[Line]:
+    """Labels with their descriptions, scrolled so that the current one shows."""
+    first = max(min((current or 0) - rows // 2, len(items) - rows), 0)
+    shown = items[first : first + rows]
+    column = max((len(label) for label, about in shown if about), default=0)
+    lines = []
+    for index, (label, about) in enumerate(shown, first):
+        style, mark = ("menu-current", "→ ") if index == current else ("menu", "  ")
+        text = " ".join(label.split("\n")).ljust(column)
+        lines.append(clip([styled(style, mark + text), styled("hint", f"  {about}")], width))
+    if len(items) > rows:
+        lines.append([styled("hint", f"  {first + 1}-{first + len(shown)} of {len(items):,}")])
+    return lines

@@ -1,0 +1,106 @@
+"""The plain terminal, which only ever adds lines: for screen readers, dumb terminals and pipes."""
+
+import asyncio
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from agentm.core.abi.ports import Question
+from agentm.core.lib.calling import in_thread
+from agentm.core.lib.printable import printable
+from agentm.terminal.lines import paragraphs, text_of
+
+if TYPE_CHECKING:
+    from agentm.terminal.client import Terminal
+
+
+class Plain:
+    width = 10_000  # folding lines is left to the terminal
+
+    def __init__(self, terminal: "Terminal") -> None:
+        self._terminal = terminal
+        self._at_terminal = sys.stdin.isatty()
+        self._answer: asyncio.Future[str | None] | None = None
+        self._wanted = asyncio.Event()  # set while a prompt or a question waits for a line
+        self._prompted = False
+
+    async def run(self, ready: asyncio.Event) -> None:
+        ready.set()
+        while line := await self._read_line():
+            self._prompted = False
+            self._wanted.clear()
+            if self._answer and not self._answer.done():
+                self._answer.set_result(line.strip() or None)
+            else:
+                self._terminal.enter(line.rstrip("\r\n"))
+                self.refresh()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._print_finished()
+            self._end_prompt()
+
+    def refresh(self) -> None:
+        self._print_finished()
+        if not (self._terminal.busy or self._answer):
+            self._prompt(self._terminal.settings.prompt)
+
+    def clear(self) -> None:
+        pass
+
+    def cancel(self) -> None:
+        if self._terminal.transcript.status.busy:
+            self._terminal.interrupt()
+        else:
+            self._terminal.exit()
+
+    async def ask(self, question: Question) -> str | None:
+        transcript, choices = self._terminal.transcript, question.choices
+        transcript.pose(question)
+        menu = "\n".join(f"{number}. {choice}" for number, choice in enumerate(choices, 1))
+        transcript.block(paragraphs(menu, "", self.width))
+        self._print_finished()
+        if self._at_terminal:
+            import termios
+
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed earlier answers nothing
+        self._answer = asyncio.get_running_loop().create_future()
+        self._prompt("Choice: " if choices else "Answer: ")
+        try:
+            typed = await self._answer
+        finally:
+            self._answer = None
+        if not (typed and choices):
+            return typed
+        numbered = dict(zip(map(str, range(1, len(choices) + 1)), choices, strict=True))
+        begun = (choice for choice in choices if choice.lower().startswith(typed.lower()))
+        return numbered.get(typed) or next(begun, None)
+
+    async def _read_line(self) -> str:
+        """A person may type during a run, to steer it. A script's lines wait their turn."""
+        if not self._at_terminal:
+            await self._wanted.wait()
+            return await in_thread(sys.stdin.readline)
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(sys.stdin, readable.set)
+        try:
+            await readable.wait()
+        finally:
+            loop.remove_reader(sys.stdin)
+        return sys.stdin.readline()
+
+    def _prompt(self, text: str) -> None:
+        if not self._prompted:
+            self._prompted = True
+            print(printable(text), end="", flush=True)
+        self._wanted.set()
+
+    def _end_prompt(self) -> None:
+        if self._prompted:
+            self._prompted = False
+            print(flush=True)
+
+    def _print_finished(self) -> None:
+        if lines := self._terminal.transcript.take():
+            self._end_prompt()
+            print("\n".join(map(text_of, lines)), flush=True)

@@ -1,0 +1,76 @@
+"""Printing finished lines above the live ones, into the terminal's own scrollback."""
+
+import os
+import sys
+from typing import Any
+
+from prompt_toolkit.application import Application
+from prompt_toolkit.data_structures import Size
+from prompt_toolkit.layout import Layout
+from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.renderer import Renderer, print_formatted_text
+from prompt_toolkit.styles import BaseStyle
+
+from agentm.terminal.transcript import Transcript
+
+# Terminals that know these show a frame all at once, and the others ignore them.
+_BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
+
+
+class FramedOutput(Vt100_Output):
+    """Can hold its output back, so that erasing and redrawing reach the terminal together."""
+
+    held = False
+
+    def __init__(self) -> None:
+        rich_colour = os.environ.get("COLORTERM") in ("truecolor", "24bit")
+        depth = ColorDepth.from_env() or (ColorDepth.TRUE_COLOR if rich_colour else None)
+        super().__init__(sys.stdout, self._size, os.environ.get("TERM"), depth, enable_cpr=False)
+
+    def flush(self) -> None:
+        if not self.held:
+            super().flush()
+
+    def _size(self) -> Size:
+        columns, rows = os.get_terminal_size(self.fileno())
+        return Size(rows or 24, columns or 80)
+
+
+class ScrollbackRenderer(Renderer):
+    output: FramedOutput
+
+    def __init__(self, style: BaseStyle, output: FramedOutput, transcript: Transcript) -> None:
+        super().__init__(style, output)
+        self._transcript = transcript
+        self._above_cursor: list[int] = []  # the width of each live row there
+
+    def render(self, app: Application[Any], layout: Layout, is_done: bool = False) -> None:
+        self.output.held = True
+        self.output.write_raw(_BEGIN_FRAME)
+        try:
+            self.print_finished()
+            super().render(app, layout, is_done)
+        finally:
+            self.output.write_raw(_END_FRAME)
+            self.output.held = False
+            self.output.flush()
+        if screen := self.last_rendered_screen:
+            cursor = screen.get_cursor_position(layout.current_window)
+            rows = (screen.data_buffer[y].items() for y in range(cursor.y))
+            self._above_cursor = [
+                max((x + 1 for x, cell in row if cell.char != " "), default=1) for row in rows
+            ] + [cursor.x + 1]
+
+    def print_finished(self) -> None:
+        if lines := self._transcript.take():
+            self.erase()
+            fragments = [fragment for line in lines for fragment in (*line, ("", "\n"))]
+            print_formatted_text(self.output, list(fragments), self.style)
+
+    def erase(self, leave_alternate_screen: bool = True) -> None:
+        # A terminal that was made narrower has folded the live rows, and so there are more.
+        columns = self.output.get_size().columns
+        self.output.cursor_up(sum((width - 1) // columns for width in self._above_cursor))
+        self._above_cursor = []
+        super().erase(leave_alternate_screen)

@@ -1,0 +1,68 @@
+"""How the terminal looks: the `[terminal]` table of config.toml, or an application's choice."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from prompt_toolkit.styles import Style
+
+from agentm import __version__
+from agentm.core.abi.errors import ConfigError
+from agentm.core.abi.session_config import Origin
+from agentm.core.lib.problems import suggest
+from agentm.core.lib.user_config import read_config
+from agentm.terminal.themes import THEMES, ThemeName
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """
+    Args:
+        title: The first words on the screen.
+        subtitle: The words after them.
+        prompt: What stands before the input.
+        hint: What the input shows while it is empty.
+        thinking_text: What stands by the spinner until the model answers.
+        theme: A set of styles.
+        styles: prompt_toolkit styles that replace the theme's, by name.
+        spacing: Blank lines between messages.
+        stream: Show an answer as it arrives.
+        plain: Only add lines, with no colour or movement, as a screen reader needs.
+    """
+
+    title: str = "agentm"
+    subtitle: str = __version__
+    prompt: str = "❯ "  # noqa: RUF001
+    hint: str = "Type a message, / for commands, @ for files, ! for the shell"
+    thinking_text: str = "Thinking"
+    theme: ThemeName = "default"
+    styles: dict[str, str] = {}
+    spacing: Annotated[int, Meta(ge=0, le=4)] = 1
+    stream: bool = True
+    plain: bool = False
+
+
+def read_settings(home: Path) -> Settings:
+    config = read_config(home)
+    settings = config.section("terminal", Settings) or Settings()
+    if settings.styles:
+        style_of(settings, config.origin("terminal"))
+    return settings
+
+
+def style_of(settings: Settings, origin: Origin | None = None) -> Style:
+    """The theme with the overrides. Raises `ConfigError` for one that would do nothing."""
+    origin = origin or Origin()
+    if (theme := THEMES.get(settings.theme)) is None:
+        fix = suggest(settings.theme, THEMES)
+        raise ConfigError(origin.problem(f"there is no theme {settings.theme!r}", fix=fix))
+    for name, style in settings.styles.items():
+        if name not in theme and not name.startswith("code."):
+            fix = suggest(name, theme)
+            raise ConfigError(origin.problem(f"there is no style {name!r}", about=name, fix=fix))
+        try:
+            Style.from_dict({name: style})
+        except (ValueError, AssertionError) as error:
+            fix = 'Write it like "bold #ffffff bg:ansiblue".'
+            problem = origin.problem(f"the style {name}: {error}", about=name, fix=fix)
+            raise ConfigError(problem) from None
+    return Style(sorted((theme | settings.styles).items()))  # `code.name` before `code.name.class`

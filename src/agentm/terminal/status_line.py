@@ -1,0 +1,39 @@
+"""The line under the input: who is answering, what it has cost, and how full the window is."""
+
+from agentm.terminal.lines import Line, clip, styled, width_of
+from agentm.terminal.protocol import Status
+
+_BAR = 10  # cells
+
+
+def status_line(status: Status, width: int) -> Line:
+    """What does not fit is cut from the names, never from the figures."""
+    usage = status.usage
+    figures = [f"${status.cost:.{2 if status.cost >= 0.1 else 3}f}"] if status.cost else []
+    figures += [f"cache {usage.cache_read / usage.input:.0%}"] if usage.cache_read else []
+    right = [
+        styled("status", "".join(f"{figure} · " for figure in figures)),
+        *_meter(status, width),
+    ]
+    agent = [styled("agent", status.agent), styled("status", " · ")] if status.agent else []
+    left = clip([*agent, styled("status", status.model)], max(width - width_of(right) - 2, 1))
+    padding = " " * (width - width_of(left) - width_of(right))
+    return clip([*left, ("", padding), *right], width)
+
+
+def _meter(status: Status, width: int) -> Line:
+    if not status.window:
+        return [styled("status", f"{_short(status.context)} tokens")] if status.model else []
+    share = status.context / status.window
+    style = "context-full" if share >= 0.9 else "context-warning" if share >= 0.7 else "context-low"
+    filled = min(int(share * _BAR + 0.5), _BAR if share >= 1 else _BAR - 1)
+    bar = [styled(style, "━" * filled), styled("separator", "─" * (_BAR - filled) + " ")]
+    tokens = styled(style, f"{_short(status.context)}/{_short(status.window)}")
+    return [*bar, tokens] if width >= 60 else [tokens]
+
+
+def _short(count: int) -> str:
+    if count < 1000:
+        return str(count)
+    scaled, unit = (count / 1e6, "M") if count >= 999_500 else (count / 1e3, "k")
+    return f"{scaled:.{1 if scaled < 10 else 0}f}".removesuffix(".0") + unit

@@ -1,0 +1,74 @@
+"""Choosing the session that `/new`, `/resume` and `/fork` lead to."""
+
+import time
+from itertools import islice
+from pathlib import Path
+
+from msgspec import structs
+
+from agentm.core.abi.errors import ConfigError
+from agentm.core.abi.ports import Question
+from agentm.core.abi.session_config import AgentSessionConfig
+from agentm.core.lib.calling import in_thread
+from agentm.core.lib.printable import one_line
+from agentm.core.lib.session_files import (
+    find_session,
+    first_prompt,
+    read_header,
+    root_sessions,
+    session_path,
+)
+from agentm.core.runtime.session import AgentSession
+
+_MOST_LISTED = 200
+
+
+def fresh(session: AgentSession) -> AgentSessionConfig:
+    """The same again with no history, on the model that is in use."""
+    chosen = {"model": session.model, "thinking": session.thinking}
+    return structs.replace(session.config, resume=None, **chosen)
+
+
+async def resumed(session: AgentSession, prefix: str) -> AgentSessionConfig | None:
+    """The session of an id, or else the one that the user picks."""
+    path = find_session(session.home, prefix, session.cwd) if prefix else await _pick(session)
+    if path is None:
+        return None
+    if (header := read_header(path)) is None or header.id == session.id:
+        raise ConfigError(f"session {path.stem} is {'this one' if header else 'empty'}")
+    config = session.config
+    if header.cwd != str(session.cwd) and Path(header.cwd).is_dir():
+        config = structs.replace(config, cwd=header.cwd, trust=None)  # trust is for one folder
+    scenario = header.scenario or config.scenario
+    return structs.replace(config, resume=header.id, scenario=scenario, model=None, thinking=None)
+
+
+async def forked(session: AgentSession, turn: str) -> AgentSessionConfig:
+    from agentm.core.lib.forking import fork_session
+
+    if turn and not turn.isdecimal():
+        raise ConfigError(f"/fork takes the number of a turn, or nothing, not {turn!r}")
+    if not (path := session_path(session.home, session.id)).exists():
+        raise ConfigError("nothing is stored yet, so there is nothing to fork")
+    copy = await in_thread(fork_session, path, int(turn) if turn else None)
+    return structs.replace(session.config, resume=copy, model=None, thinking=None)
+
+
+async def _pick(session: AgentSession) -> Path | None:
+    if not (labels := await in_thread(_labels, session)):
+        raise ConfigError(f"there is no other session in {session.cwd}")
+    return labels.get(await session.ask(Question("Resume which session?", "", (*labels,))) or "")
+
+
+def _labels(session: AgentSession) -> dict[str, Path]:
+    others = (
+        path for path, _ in root_sessions(session.home, session.cwd) if path.stem != session.id
+    )
+    return {
+        f"{_written(path)}  {path.stem[:8]}  {one_line(first_prompt(path))}": path
+        for path in islice(others, _MOST_LISTED)
+    }
+
+
+def _written(path: Path) -> str:
+    return time.strftime("%b %d %H:%M", time.localtime(path.stat().st_mtime))

@@ -1,0 +1,75 @@
+"""The named styles. The default has only the terminal's own palette, so it suits any ground."""
+
+from typing import Literal
+
+ThemeName = Literal["default", "dark", "light", "ocean", "mono"]
+
+# Every style that can be set. Those of code take pygments' token names, as in `code.name.class`.
+_MONO = {
+    "title": "bold",
+    "user": "bold",
+    "model": "",
+    "info": "",
+    "hint": "dim",
+    "thinking": "dim italic",
+    "success": "",
+    "warning": "bold",
+    "error": "bold",
+    "separator": "dim",
+    "heading": "bold",
+    "bullet": "",
+    "quote": "italic",
+    "link": "underline",
+    "inline-code": "bold",
+    "tool": "bold",
+    "tool-output": "dim",
+    "diff-added": "bold",
+    "diff-removed": "dim",
+    "question": "bold",
+    "prompt": "bold",
+    "input-field": "",
+    "menu": "",
+    "menu-current": "bold",
+    "spinner": "",
+    "agent": "bold",
+    "status": "dim",
+    "context-low": "",
+    "context-warning": "bold",
+    "context-full": "bold reverse",
+    "code": "",
+    "code.comment": "dim italic",
+    "code.keyword": "",
+}
+
+
+def _coloured(
+    accent: str, good: str, warm: str, bad: str, keyword: str, name: str
+) -> dict[str, str]:
+    roles = {
+        accent: "title user prompt heading bullet link inline-code menu-current spinner"
+        " code.name.builtin code.name.decorator code.name.attribute",
+        good: "success diff-added context-low code.literal.string code.generic.inserted",
+        warm: "warning question context-warning code.literal.number",
+        bad: "error diff-removed context-full code.generic.deleted",
+        keyword: "agent code.keyword code.operator.word",
+        name: "code.name.function code.name.class code.name.tag",
+    }
+    base = _MONO | {"diff-added": "", "diff-removed": "", "warning": "", "error": ""}
+    base |= {"inline-code": "", "context-warning": "", "context-full": "bold"}
+    return base | {
+        key: f"{base.get(key, '')} {colour}" for colour in roles for key in roles[colour].split()
+    }
+
+
+THEMES: dict[ThemeName, dict[str, str]] = {
+    "default": _coloured(
+        "ansicyan", "ansigreen", "ansiyellow", "ansired", "ansimagenta", "ansiblue"
+    ),
+    "dark": _coloured("#7dcfff", "#9ece6a", "#e0af68", "#f7768e", "#bb9af7", "#7aa2f7")
+    | {"diff-added": "#b9e898 bg:#1f3524", "diff-removed": "#ffa3b3 bg:#41212a"},
+    "light": _coloured("#005f87", "#1a7f37", "#8a5a00", "#cf222e", "#8250df", "#0550ae")
+    | {"diff-added": "#0f5323 bg:#dafbe1", "diff-removed": "#82071e bg:#ffebe9"},
+    "ocean": _coloured("#5fd7d7", "#4caf80", "#e9b949", "#ef6461", "#87afff", "#afd7ff")
+    | {"user": "#ffffff bg:#173f50", "model": "#daf4f4"},
+    "mono": _MONO,
+}

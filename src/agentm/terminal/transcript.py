@@ -1,0 +1,240 @@
+"""Updates become lines: finished ones, which are printed once, and a few that are still live."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from agentm.core.abi.entries import CallStarted, Compacted, Note
+from agentm.core.abi.events import (
+    DeltaEvent,
+    EntryEvent,
+    RetryEvent,
+    RunEndEvent,
+    RunResult,
+    ToolOutputEvent,
+    TurnStartEvent,
+    WarningEvent,
+)
+from agentm.core.abi.messages import AssistantMessage, Delta, Image, ToolResult, UserMessage
+from agentm.core.abi.ports import Question
+from agentm.core.lib.printable import one_line
+from agentm.terminal.calls import GLIMPSE, Call, diff_of
+from agentm.terminal.diffs import changed_file, diff_lines
+from agentm.terminal.lines import Line, counted, paragraphs, rows_of, safe, styled, wrap
+from agentm.terminal.protocol import Opened, Said, Status, Update
+from agentm.terminal.settings import Settings
+
+if TYPE_CHECKING:
+    from agentm.terminal.markdown import TextStream
+
+_GLYPHS = {"running": "○ ", "ok": "● ", "failed": "✗ ", "error": "✗ ", "warning": "! "}
+_WORDS = {
+    "running": "Running: ",
+    "ok": "Done: ",
+    "failed": "Failed: ",
+    "error": "Error: ",
+    "warning": "Warning: ",
+}
+_INPUT_ROWS = 12
+_TYPED_COMMAND_ROWS = 200  # of the output of a `!command`, which was run to be read
+_KEPT_THINKING = 600  # characters
+
+
+class Transcript:
+    def __init__(self, settings: Settings, width: Callable[[], int]) -> None:
+        self.status = Status("")
+        self.activity = ""  # what the model is doing, if it has been called since the last rest
+        self._settings, self._width = settings, width
+        self._marks = _WORDS if settings.plain else _GLYPHS
+        self._finished: list[Line] = []
+        self._kind = ""  # of the latest block, since blocks of one kind may run together
+        self._answer: TextStream | None = None
+        self._thinking = ""
+        self._calls: dict[tuple[str, str], Call] = {}  # by session and id
+        self._announced: set[Call] = set()
+        self._agents: dict[str, str] = {}  # the name of each child session
+        self._output_rows = GLIMPSE
+        self._posed: set[str] = set()  # the diffs that this run's questions showed
+        self._last: ToolResult | None = None
+
+    def take(self) -> list[Line]:
+        """The lines that were finished since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def live(self) -> list[Line]:
+        width = self._width()
+        running = [call for call in self._calls.values() if call.started]
+        lines = self._answer.unfinished(width) if self._answer else []
+        thoughts = paragraphs(" ".join(self._thinking.split()), "thinking", width)[-3:]
+        if thoughts or (running and self._kind != "call") or (lines and self._kind != "answer"):
+            lines = self._gap() + lines + thoughts
+        for call in running:
+            lines += call.running(self._marks["running"], width, GLIMPSE // len(running))
+        return lines
+
+    def show(self, update: Update) -> None:
+        match update:
+            case Opened():
+                self._open(update)
+            case Status():
+                self._set_status(update)
+            case Said(text=text, role=role):
+                self.say(text, role)
+            case WarningEvent(text=text):
+                self.say(text, "warning")
+            case ToolOutputEvent(session, call_id, text) if (session, call_id) in self._calls:
+                self._calls[session, call_id].write(text)
+            case EntryEvent(session, entry):
+                self._record(session, entry.record)
+            case _ if update.session == self.status.session:
+                self._progress(update)
+
+    def say(self, text: str, role: str = "info", *, joined: bool = False) -> None:
+        """`joined` puts it right under the lines before."""
+        if role == "user":
+            self._output_rows = _TYPED_COMMAND_ROWS if text.startswith("!") else GLIMPSE
+            rows = rows_of(text)
+            if len(rows) > _INPUT_ROWS:
+                rows[_INPUT_ROWS:] = [f"… {counted(len(rows) - _INPUT_ROWS, 'more line')}"]
+            text = "\n".join(row if len(row) <= 2000 else f"{row[:2000]}…" for row in rows)
+            if self._settings.plain and self.status.busy:  # it stands where it was typed
+                return
+        mark = self._settings.prompt if role == "user" else self._marks.get(role, "")
+        self.block(paragraphs(text, role, self._width(), mark), self._kind if joined else "")
+
+    def block(self, lines: list[Line], kind: str = "") -> None:
+        if lines:
+            self._finished += lines if kind and kind == self._kind else self._gap() + lines
+            self._kind = kind or "other"
+
+    def pose(self, question: Question) -> None:
+        """Print all of what a question is about, since a menu has room only for some."""
+        width, detail = self._width(), question.detail
+        lines = paragraphs(question.text, "question", width)
+        if file := changed_file(detail):
+            self._posed.add(detail)
+            lines += paragraphs(file, "tool", width, "  ") + diff_lines(detail, width)
+        else:
+            lines += paragraphs(detail, "", width, "  ")
+        self.block(lines)
+
+    def show_last(self) -> None:
+        """Print the whole of the latest result."""
+        if self._last is None:
+            self.say("No tool has run yet.")
+        elif diff := diff_of(self._last):
+            self.block(diff_lines(diff, self._width()))
+        else:
+            self.block([safe([("", row)]) for row in rows_of(self._last.text)])
+
+    def restart(self) -> None:
+        """Begin at the top of an empty screen."""
+        self._finished, self._kind = [], ""
+        title, subtitle = self._settings.title, self._settings.subtitle
+        self.block(wrap([styled("title", title), styled("hint", f"  {subtitle}")], self._width()))
+
+    def _gap(self) -> list[Line]:
+        return [[] for _ in range(self._settings.spacing if self._kind else 0)]
+
+    def _open(self, opened: Opened) -> None:
+        self._set_status(Status(opened.session))
+        if opened.earlier:
+            self.say(f"… {counted(opened.earlier, 'earlier message')}", "hint")
+        for message in opened.tail:
+            self._record(opened.session, message)
+
+    def _set_status(self, status: Status) -> None:
+        self.status = status
+        if not status.busy:
+            self._end_answer()
+            self.activity = ""
+            self._calls, self._agents, self._announced, self._posed = {}, {}, set(), set()
+
+    def _progress(self, update: Update) -> None:
+        match update:
+            case TurnStartEvent():
+                self._end_answer()
+                self.activity = self._settings.thinking_text
+            case DeltaEvent(delta=Delta("thinking", text)):
+                self._thinking = (self._thinking + text)[-_KEPT_THINKING:]
+            case DeltaEvent(delta=Delta("text", text)) if self._settings.stream:
+                self._write_answer(text)
+                self.activity = "Writing"
+            case RetryEvent(error=error, attempt=attempt, delay=delay):
+                void = " The reply so far is void." if self._answer else ""
+                self._answer, self._thinking, self.activity = None, "", "Retrying"
+                self.say(
+                    f"Retry {attempt} in {delay:.1f} s: {one_line(error, 300)}{void}", "warning"
+                )
+            case RunEndEvent(result=result):
+                self._end_answer()
+                self._end_run(result)
+
+    def _end_run(self, result: RunResult) -> None:
+        if result.reason == "interrupted":
+            self.say("Interrupted. Say what to do instead, or /continue.", "hint")
+        elif result.failed:
+            self.say(result.detail or result.reason, "error")
+        elif result.reason == "answered" or result.output is not None:
+            self.say(result.text)
+        elif result.reason != "done":
+            self.say(f"Stopped: {result.detail or result.reason}", "hint")
+
+    def _record(self, session: str, record: object) -> None:
+        own = session == self.status.session
+        by = "" if own else self._agents.get(session, "agent")
+        match record:
+            case UserMessage(source="user") if own:
+                images = sum(isinstance(block, Image) for block in record.content)
+                self.say(record.text + f"\n[{counted(images, 'image')}]" * bool(images), "user")
+            case AssistantMessage():
+                self._reply(session, record, by)
+            case CallStarted(call_id, name, arguments):
+                call = self._calls.setdefault((session, call_id), Call(name, arguments, by))
+                call.started = True
+                if self._settings.plain:
+                    self.block([call.title(self._marks["running"], "", self._width())], "call")
+            case ToolResult():
+                call = self._calls.pop((session, record.call_id), Call(record.name, {}, by))
+                self._end_call(call, record)
+            case Note("agent", {"name": str(name)}) if not own:
+                self._agents[session] = one_line(name, 24)
+            case Compacted() if own and self.activity:
+                self.say("Older messages were compacted to make room.", "hint")
+
+    def _reply(self, session: str, reply: AssistantMessage, by: str) -> None:
+        for call in reply.calls:
+            self._calls[session, call.id] = Call(call.name, call.arguments, by)
+        if not by:
+            if self._answer is None and reply.text:
+                self._write_answer(reply.text)
+            self._end_answer()
+            self.activity = "Working"
+
+    def _end_call(self, call: Call, result: ToolResult) -> None:
+        width = self._width()
+        if call.by and not self._settings.plain:  # a child's lines go under the call that made it
+            for parent in self._calls.values():
+                if parent.started and not parent.by and parent not in self._announced:
+                    self._announced.add(parent)
+                    self.block([parent.title(self._marks["running"], "hint", width)], "call")
+        mark = self._marks["failed" if result.is_error else "ok"]
+        unseen = diff_of(result) not in self._posed
+        self.block(
+            call.ended(result, mark, width, rows=self._output_rows, with_diff=unseen), "call"
+        )
+        self._last = result
+
+    def _write_answer(self, text: str) -> None:
+        if self._answer is None:
+            from agentm.terminal.markdown import MarkdownStream, TextStream
+
+            self._answer = TextStream() if self._settings.plain else MarkdownStream()
+            self._thinking = ""
+        self.block(self._answer.feed(text, self._width()), "answer")
+
+    def _end_answer(self) -> None:
+        if self._answer:
+            self.block(self._answer.finish(self._width()), "answer")
+            self._kind = self._kind and "other"
+        self._answer, self._thinking = None, ""
