@@ -1,0 +1,123 @@
+"""Between the protocol's content and the log's."""
+
+import base64
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
+
+from acp import RequestError, schema
+
+from agentm.core.abi.events import MutationEvent
+from agentm.core.abi.messages import Image, Text, ToolResult, UserMessage
+from agentm.core.abi.tool import Tool
+from agentm.core.lib.approving import call_summary
+from agentm.core.lib.json import plain
+
+INVALID_PARAMS = -32602
+
+Block = schema.TextContentBlock | schema.ImageContentBlock
+ToolContent = schema.ContentToolCallContent | schema.FileEditToolCallContent
+
+
+def message_of(blocks: Sequence[object]) -> UserMessage:
+    """An editor cuts a sentence into blocks at each mention, so the text is joined again."""
+    words: list[str] = []
+    attached: list[Text | Image] = []
+    for block in blocks:
+        match block:
+            case schema.TextContentBlock(text=text):
+                words.append(text)
+            case schema.ResourceContentBlock(uri=uri):
+                words.append(_place(uri))
+            case schema.EmbeddedResourceContentBlock(
+                resource=schema.TextResourceContents(uri=uri, text=text)
+            ):
+                words.append(_place(uri))
+                attached.append(Text(f"The content of {_place(uri)}:\n{fenced(text)}"))
+            case (
+                schema.ImageContentBlock(data=data)
+                | schema.EmbeddedResourceContentBlock(
+                    resource=schema.BlobResourceContents(blob=data)
+                )
+            ):
+                attached.append(_image(data))
+            case _:
+                raise RequestError(INVALID_PARAMS, "A prompt can hold text, files and images.")
+    text = "".join(words)
+    if not (content := (*([Text(text)] if text.strip() else []), *attached)):
+        raise RequestError(INVALID_PARAMS, "The prompt is empty.")
+    return UserMessage(content)
+
+
+def block_of(part: Text | Image | str) -> Block:
+    if isinstance(part, Image):
+        data = base64.b64encode(part.data).decode()
+        return schema.ImageContentBlock(type="image", data=data, mime_type=part.media_type)
+    return schema.TextContentBlock(type="text", text=part if isinstance(part, str) else part.text)
+
+
+def fenced(text: str, language: str = "") -> str:
+    """Editors draw text as Markdown. In a fence that it cannot close, it stays text."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
+
+
+def verbatim(text: str) -> schema.ContentToolCallContent:
+    language = "diff" if text.startswith("--- ") else ""
+    return schema.ContentToolCallContent(type="content", content=block_of(fenced(text, language)))
+
+
+def described(
+    name: str, arguments: Mapping[str, Any], tool: Tool | None, cwd: Path
+) -> dict[str, Any]:
+    """The fields of a tool call that say what it is."""
+    paths = [arguments.get(parameter) for parameter in (tool.paths if tool else ())]
+    places = [path for path in paths if isinstance(path, str)]
+    kind = _kind(name, tool)
+    return {
+        "title": call_summary(name, {"": " ".join(places)} if kind == "edit" else arguments),
+        "kind": kind,
+        "locations": [schema.ToolCallLocation(path=str(cwd / path)) for path in places],
+        "raw_input": plain(arguments),
+    }
+
+
+def outcome_of(result: ToolResult, change: MutationEvent | None) -> Iterator[ToolContent]:
+    if change:
+        old = None if change.before is None else change.before.decode(errors="replace")
+        new = change.after.decode(errors="replace")
+        yield schema.FileEditToolCallContent(
+            type="diff", path=change.path, old_text=old, new_text=new
+        )
+    elif isinstance(result.details, dict) and result.details.get("diff"):
+        yield verbatim(str(result.details["diff"]))  # from the log, which has no whole files
+    else:
+        for part in result.content:
+            if isinstance(part, Text):
+                yield verbatim(part.text)
+            else:
+                yield schema.ContentToolCallContent(type="content", content=block_of(part))
+
+
+def _kind(name: str, tool: Tool | None) -> Literal["execute", "edit", "search", "read", "other"]:
+    effects = tool.effects if tool else ()
+    if "execute" in effects:
+        return "execute"
+    if tool and tool.paths and "write" in effects:
+        return "edit"
+    return "search" if name in ("grep", "find") else "read" if set(effects) == {"read"} else "other"
+
+
+def _place(uri: str) -> str:
+    parts = urlsplit(uri)
+    lines = f"#{parts.fragment}" if parts.fragment else ""
+    return unquote(parts.path) + lines if parts.scheme == "file" else uri
+
+
+def _image(data: str) -> Image:
+    try:
+        return Image(base64.b64decode(data))
+    except ValueError as error:
+        raise RequestError(INVALID_PARAMS, f"An attachment cannot be used: {error}.") from None

@@ -1,0 +1,180 @@
+"""The agent's side of the protocol: the sessions of one editor."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any, cast
+
+import acp
+from acp import RequestError, schema
+from msgspec import structs
+
+from agentm import __version__
+from agentm.acp.content import INVALID_PARAMS, message_of
+from agentm.acp.conversation import FAILED, Conversation
+from agentm.core.abi.errors import AgentmError
+from agentm.core.abi.session_config import AgentSessionConfig, AtomSpec, Origin
+from agentm.core.lib.calling import in_thread
+from agentm.core.lib.home import agentm_home
+from agentm.core.lib.printable import one_line
+from agentm.core.lib.session_files import first_prompt, read_header, root_sessions, session_path
+
+_LONGEST_MESSAGE = 50 * 1024 * 1024  # bytes
+_PAGE = 50  # sessions
+_AFTER_RESPONSE = 0.05  # seconds; the SDK does not say when a response has gone
+
+
+class Server:
+    """A session that is loaded keeps its own scenario, unless `config` names one."""
+
+    def __init__(self, config: AgentSessionConfig, default_scenario: str, *, yes: bool) -> None:
+        self._config, self._default_scenario, self._yes = config, default_scenario, yes
+        self._open: dict[str, Conversation] = {}
+        self._greetings: set[asyncio.Task[None]] = set()
+
+    async def serve(self) -> None:
+        """On standard input and output, until the editor closes them or sends a signal."""
+        reader, writer = await acp.stdio_streams(_LONGEST_MESSAGE)
+        os.dup2(2, 1)  # the streams have their own copy, and a stray print would break them
+        serving = asyncio.ensure_future(acp.run_agent(cast(acp.Agent, self), writer, reader))
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+        try:
+            with suppress(asyncio.CancelledError):
+                await serving
+        finally:
+            await asyncio.gather(*(each.session.shutdown() for each in self._open.values()))
+
+    def on_connect(self, conn: acp.Client) -> None:
+        self._client = conn
+
+    async def initialize(self, **_: Any) -> acp.InitializeResponse:
+        return acp.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_info=schema.Implementation(name="agentm", version=__version__),
+            auth_methods=[],
+            agent_capabilities=schema.AgentCapabilities(
+                load_session=True,
+                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+                mcp_capabilities=schema.McpCapabilities(http=True),
+                session_capabilities=schema.SessionCapabilities(
+                    list=schema.SessionListCapabilities(), close=schema.SessionCloseCapabilities()
+                ),
+            ),
+        )
+
+    async def new_session(
+        self, cwd: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> acp.NewSessionResponse:
+        async def greet() -> None:
+            await asyncio.sleep(_AFTER_RESPONSE)
+            await conversation.begin()
+
+        conversation = await self._start(cwd, mcp_servers)
+        self._greetings.add(greeting := asyncio.create_task(greet()))
+        greeting.add_done_callback(self._greetings.discard)
+        return acp.NewSessionResponse(session_id=conversation.session.id)
+
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: Sequence[Any] | None = None, **_: Any
+    ) -> acp.LoadSessionResponse:
+        if not (conversation := self._open.get(session_id)):
+            with _explained():
+                header = read_header(session_path(agentm_home(), session_id))
+            if header is None:
+                raise RequestError.session_not_found(session_id)
+            conversation = await self._start(cwd, mcp_servers, session_id, header.scenario)
+        await conversation.begin()
+        await conversation.updates.replay()
+        return acp.LoadSessionResponse()
+
+    async def list_sessions(
+        self, cwd: str | None = None, cursor: str | None = None, **_: Any
+    ) -> schema.ListSessionsResponse:
+        if cursor and not cursor.isdecimal():
+            raise RequestError(INVALID_PARAMS, f"{cursor!r} is not a cursor of this agent.")
+        first = int(cursor or 0)
+        page = await in_thread(_listed, Path(cwd).resolve() if cwd else None, first)
+        more = str(first + _PAGE) if len(page) == _PAGE else None
+        return schema.ListSessionsResponse(sessions=page, next_cursor=more)
+
+    async def prompt(self, session_id: str, prompt: Sequence[Any], **_: Any) -> acp.PromptResponse:
+        conversation, message = self._find(session_id), message_of(prompt)
+        with _explained():
+            return acp.PromptResponse(stop_reason=await conversation.prompt(message))
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if conversation := self._open.get(session_id):
+            conversation.session.interrupt()
+
+    async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
+        await self._find(session_id).session.shutdown()
+        self._open.pop(session_id, None)
+        return schema.CloseSessionResponse()
+
+    def _find(self, session_id: str) -> Conversation:
+        if session_id not in self._open:
+            raise RequestError.session_not_found(session_id)
+        return self._open[session_id]
+
+    async def _start(
+        self,
+        cwd: str,
+        mcp_servers: Sequence[Any] | None,
+        resume: str | None = None,
+        scenario: str | None = None,
+    ) -> Conversation:
+        if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
+            raise RequestError(INVALID_PARAMS, f"cwd must be the whole path of a folder: {cwd!r}")
+        config = structs.replace(
+            self._config,
+            cwd=cwd,
+            resume=resume,
+            scenario=self._config.scenario or scenario or self._default_scenario,
+            extra_extensions=[*self._config.extra_extensions, *_mcp_atom(mcp_servers or ())],
+        )
+        conversation = Conversation(self._client, config, yes=self._yes)
+        with _explained():
+            await conversation.session.start()
+        return self._open.setdefault(conversation.session.id, conversation)
+
+
+def _mcp_atom(servers: Sequence[Any]) -> list[AtomSpec]:
+    listed: dict[str, dict[str, Any]] = {}
+    for server in servers:
+        if isinstance(server, schema.McpServerStdio):
+            env = {each.name: each.value for each in server.env}
+            listed[server.name] = {"command": server.command, "args": server.args, "env": env}
+        elif isinstance(server, schema.HttpMcpServer):
+            headers = {each.name: each.value for each in server.headers}
+            listed[server.name] = {"url": server.url, "headers": headers}
+        else:
+            raise RequestError(INVALID_PARAMS, f"{server.name}: MCP is over stdio or HTTP here.")
+    spec = AtomSpec("agentm.extensions.builtin.mcp", {"servers": listed}, Origin("the editor"))
+    return [spec] if listed else []
+
+
+def _listed(cwd: Path | None, first: int) -> list[schema.SessionInfo]:
+    return [
+        schema.SessionInfo(
+            session_id=header.id,
+            cwd=header.cwd,
+            title=one_line(first_prompt(path)),
+            updated_at=datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat(),
+        )
+        for path, header in islice(root_sessions(agentm_home(), cwd), first, first + _PAGE)
+    ]
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Editors show an error's message and little else."""
+    try:
+        yield
+    except AgentmError as error:
+        raise RequestError(FAILED, str(error)) from None

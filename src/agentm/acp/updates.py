@@ -1,0 +1,175 @@
+"""Telling the editor what happens in one session and its children."""
+
+import asyncio
+from collections import defaultdict, deque
+from contextlib import suppress
+from typing import Any
+
+from acp import Client, schema
+
+from agentm.acp.content import block_of, described, fenced, outcome_of, verbatim
+from agentm.core.abi.entries import CallStarted
+from agentm.core.abi.events import (
+    DeltaEvent,
+    EntryEvent,
+    MutationEvent,
+    Notice,
+    RetryEvent,
+    ToolOutputEvent,
+    TurnStartEvent,
+    WarningEvent,
+)
+from agentm.core.abi.messages import (
+    AssistantMessage,
+    Image,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from agentm.core.runtime.session import AgentSession
+
+_KEPT_OUTPUT = 8_000  # characters of a running call's; each update replaces the one before
+_OUTPUT_EVERY = 0.1  # seconds
+
+
+class Updates:
+    """Holds everything back until `begin`, since the editor must first learn the session's id."""
+
+    def __init__(self, client: Client, session: AgentSession) -> None:
+        self._client, self._session = client, session
+        self._unsent: deque[Any] = deque()
+        self._begun = self._streamed = False
+        self._calls: set[str] = set()  # those that the editor knows, and that have not ended
+        self._output: dict[str, str] = {}
+        self._output_due: dict[str, asyncio.Task[None]] = {}
+        self._changes: defaultdict[tuple[str, str], list[MutationEvent]] = defaultdict(list)
+        session.bus.subscribe(Notice, self._on_notice, scope="tree")
+
+    def begin(self) -> None:
+        self._begun = True
+
+    async def send(self, update: Any) -> None:
+        self._unsent.append(update)
+        with suppress(ConnectionError):  # the editor has gone, and the session is about to end
+            while self._begun and self._unsent:
+                await self._client.session_update(self._session.id, self._unsent.popleft())
+
+    async def say(self, text: str) -> None:
+        content = block_of(text)
+        await self.send(
+            schema.AgentMessageChunk(session_update="agent_message_chunk", content=content)
+        )
+
+    async def remark(self, text: str) -> None:
+        """Words that are not the model's."""
+        await self.say(f"\n\n{fenced(text)}\n\n")
+
+    async def replay(self) -> None:
+        self._streamed = False
+        for entry in self._session.entries:
+            if isinstance(message := entry.record, UserMessage) and message.source == "user":
+                for part in message.content:
+                    await self._quote(part)
+            elif isinstance(message, AssistantMessage | ToolResult):
+                await self._on_record(self._session.id, message)
+
+    def call_id(self, session: str, call_id: str) -> str:
+        """Ids are unique only within a session."""
+        return call_id if session == self._session.id else f"{session}:{call_id}"
+
+    async def _on_notice(self, event: Notice) -> None:
+        own = event.session == self._session.id
+        match event:
+            case TurnStartEvent() if own:
+                self._streamed = False
+            case DeltaEvent(delta=delta) if own:
+                self._streamed |= delta.kind == "text"
+                await (self.say if delta.kind == "text" else self._think)(delta.text)
+            case RetryEvent(error=error, attempt=attempt, delay=delay) if own:
+                void = "\nThe reply so far is void." if self._streamed else ""
+                self._streamed = False
+                await self.remark(f"Retry {attempt} in {delay:.1f} s: {error}{void}")
+            case WarningEvent(text=text):
+                await self.remark(f"Warning: {text}")
+            case MutationEvent():
+                self._changes[event.session, event.path].append(event)
+            case ToolOutputEvent(session, call_id, text):
+                self._on_output(self.call_id(session, call_id), text)
+            case EntryEvent(session, entry):
+                await self._on_record(session, entry.record)
+
+    async def _on_record(self, session: str, record: object) -> None:
+        match record:
+            case AssistantMessage():
+                if session == self._session.id and record.text and not self._streamed:
+                    for part in record.content:
+                        if isinstance(part, Text):
+                            await self.say(part.text)
+                for call in record.calls:
+                    await self._announce(session, call)
+            case CallStarted(call_id, name, arguments):
+                await self._announce(session, ToolCall(call_id, name, arguments))
+                await self.progress(self.call_id(session, call_id), status="in_progress")
+            case ToolResult():
+                await self._announce(session, ToolCall(record.call_id, record.name))
+                await self._on_result(session, record)
+
+    async def _announce(self, session: str, call: ToolCall) -> None:
+        if (call_id := self.call_id(session, call.id)) in self._calls:
+            return
+        self._calls.add(call_id)
+        root = self._session
+        fields = described(call.name, call.arguments, root.tools.get(call.name), root.cwd)
+        if session != root.id:
+            fields["title"] = f"↳ {fields['title']}"
+        await self.send(
+            schema.ToolCallStart(
+                session_update="tool_call", tool_call_id=call_id, status="pending", **fields
+            )
+        )
+
+    async def _on_result(self, session: str, result: ToolResult) -> None:
+        call_id = self.call_id(session, result.call_id)
+        self._calls.discard(call_id)
+        self._output.pop(call_id, None)
+        if due := self._output_due.pop(call_id, None):
+            due.cancel()
+        details = result.details if isinstance(result.details, dict) else {}
+        change = None
+        if details.get("diff") and (changes := self._changes[session, str(details.get("path"))]):
+            change = changes.pop(0)
+        status = "failed" if result.is_error else "completed"
+        await self.progress(call_id, status=status, content=list(outcome_of(result, change)))
+        if not self._calls:
+            self._changes.clear()
+
+    def _on_output(self, call_id: str, text: str) -> None:
+        async def show() -> None:
+            await asyncio.sleep(_OUTPUT_EVERY)
+            del self._output_due[call_id]
+            await self.progress(call_id, content=[verbatim(self._output[call_id])])
+
+        if call_id in self._calls:
+            self._output[call_id] = (self._output.get(call_id, "") + text)[-_KEPT_OUTPUT:]
+            if call_id not in self._output_due:
+                self._output_due[call_id] = asyncio.create_task(show())
+
+    async def progress(self, call_id: str, **fields: Any) -> None:
+        await self.send(
+            schema.ToolCallProgress(
+                session_update="tool_call_update", tool_call_id=call_id, **fields
+            )
+        )
+
+    async def _think(self, text: str) -> None:
+        content = block_of(text)
+        await self.send(
+            schema.AgentThoughtChunk(session_update="agent_thought_chunk", content=content)
+        )
+
+    async def _quote(self, part: Text | Image) -> None:
+        content = block_of(part)
+        await self.send(
+            schema.UserMessageChunk(session_update="user_message_chunk", content=content)
+        )

@@ -1,0 +1,30 @@
+"""`agentm acp`: serve an editor."""
+
+import asyncio
+from importlib.util import find_spec
+
+from msgspec import structs
+
+from agentm.cli import options
+from agentm.core.abi.errors import ConfigError
+
+app = options.new_app()
+
+
+@app.command()
+def acp(
+    scenario: options.Scenario = None,
+    extension: options.Extensions = None,
+    model: options.ModelName = None,
+    tools: options.Tools = None,
+    yes: options.Yes = False,
+    trust: options.Trust = None,
+) -> None:
+    """Speak the Agent Client Protocol on standard input and output. An editor starts this."""
+    if find_spec("acp") is None:
+        raise ConfigError("`agentm acp` needs the acp extra: install agentm[acp]")
+    from agentm.acp.server import Server
+
+    stack = options.stack_config(scenario, extension, trust, tools)
+    config = structs.replace(stack, scenario=scenario, model=model)
+    asyncio.run(Server(config, options.DEFAULT_SCENARIO, yes=yes).serve())
