@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 from agentm.core.abi.entries import Note
 from agentm.core.abi.errors import ProviderError
-from agentm.core.abi.events import RetryEvent, TurnStartEvent, WarningEvent
+from agentm.core.abi.events import InputEvent, RetryEvent, TurnStartEvent, WarningEvent
 from agentm.core.abi.messages import AssistantMessage, Request, Text, Usage
 from agentm.testing import atom, call
 from support.otlp import trace_files, written_spans
@@ -88,6 +88,17 @@ async def test_children_hang_under_the_calls_that_spawned_them(start, project):
     assert sorted(c.parent for c in children) == sorted(d.id for d in delegations)
     assert sorted(c.attributes["gen_ai.agent.name"] for c in children) == ["child", "scout"]
     assert len(named(project, "chat")) == 4
+
+
+async def test_an_agent_that_is_noted_with_the_input_names_the_run(start, project):
+    session = await start(TRACING, script=["ok"])
+
+    async def note_agent(event):
+        await session.append(Note("agent", {"name": "planner"}))
+
+    session.bus.subscribe(InputEvent, note_agent)
+    await session.prompt("go")
+    assert named(project, "invoke_agent planner")[0].attributes["gen_ai.agent.name"] == "planner"
 
 
 async def test_each_run_has_its_own_trace_and_leaves_no_span_current(start, project):

@@ -43,6 +43,10 @@ class Span:
         span = self._tracer.start_span(name, self._context, kind, attributes, start_time=start)
         return Span(self._tracer, span)
 
+    def update(self, name: str, attributes: Attributes) -> None:
+        self._span.update_name(name)
+        self._span.set_attributes(attributes)
+
     def add_event(self, name: str, attributes: Attributes) -> None:
         self._span.add_event(name, attributes)
 

@@ -134,6 +134,8 @@ class Recorder:
         run, entry, record = self.runs.get(event.session), event.entry, event.entry.record
         if isinstance(record, Note) and record.topic == "agent":
             self.agents[event.session] = record.data
+            if run:  # the note may come with the run's input
+                run.span.update(*self.about_agent(event.session))
         if run is None:
             if not isinstance(record, CallStarted | ToolResult):
                 return None
@@ -162,13 +164,8 @@ class Recorder:
 
     def begin_run(self, session: str, *, stepped: bool, start: int | None = None) -> Run:
         root = self.runs.get(self.api.session.id)
-        match self.agents.get(session):
-            case {"name": str(agent)}:
-                pass
-            case _:
-                agent = "agentm" if session == self.api.session.id else "child"
         above = root.span if root else None
-        span = self.telemetry.start(*genai.agent(agent, session), above, start)
+        span = self.telemetry.start(*self.about_agent(session), above, start)
         if stepped:
             span.leave()  # the task is the caller's
         file = TraceFile(self.api.session.cwd, span.trace_id)
@@ -216,6 +213,12 @@ class Recorder:
         if self.content:
             attributes["gen_ai.tool.call.result"] = result.text
         run.file.write(span.end(attributes, result.outcome if result.is_error else ""))
+
+    def about_agent(self, session: str) -> genai.Opening:
+        match self.agents.get(session):
+            case {"name": str(name)}:
+                return genai.agent(name, session)
+        return genai.agent("agentm" if session == self.api.session.id else "child", session)
 
     def look_up(self, name: str) -> tuple[str, str]:
         try:
