@@ -12,7 +12,12 @@ extensions:
   - module: agentm.extensions.builtin.operations_local
   - module: agentm.extensions.builtin.tool_read
   - module: agentm.extensions.builtin.tool_write
+  - module: agentm.extensions.builtin.tool_edit
+  - module: agentm.extensions.builtin.tool_bash
+  - module: agentm.extensions.builtin.tool_grep
+  - module: agentm.extensions.builtin.tool_find
   - module: agentm.extensions.builtin.tool_ls
+  - module: agentm.extensions.builtin.result_cap
   - module: agentm.extensions.builtin.session_store
   - module: agentm.extensions.builtin.observability
   - module: agentm.extensions.builtin.reply_check
