@@ -1,6 +1,5 @@
 """Showing a change to a person."""
 
-import os
 import re
 
 from agentm.core.abi.messages import well_formed
@@ -15,9 +14,9 @@ def unified_diff(name: str, before: bytes, after: bytes) -> str:
     import difflib
 
     old, new = (re.findall(".*\n|.+", data.decode(errors="replace")) for data in (before, after))
-    head = max(len(os.path.commonprefix([old, new])) - _CONTEXT, 0)
+    head = max(_in_common(old, new) - _CONTEXT, 0)
     old, new = old[head:], new[head:]
-    tail = max(len(os.path.commonprefix([old[::-1], new[::-1]])) - _CONTEXT, 0)
+    tail = max(_in_common(old[::-1], new[::-1]) - _CONTEXT, 0)
     old, new = old[: len(old) - tail], new[: len(new) - tail]
     lines = difflib.unified_diff(old[:_MOST_COMPARED], new[:_MOST_COMPARED], name, name)
     diff = "".join(_finished(line, head) for line in lines)
@@ -27,6 +26,11 @@ def unified_diff(name: str, before: bytes, after: bytes) -> str:
     if partial or len(diff) > _LONGEST:
         diff = diff[:_LONGEST].removesuffix("\n") + "\n[The rest of the change is not shown.]\n"
     return well_formed(diff)
+
+
+def _in_common(old: list[str], new: list[str]) -> int:
+    differing = (i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
 
 
 def _finished(line: str, skipped: int) -> str:

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from agentm.core.abi.errors import ToolError
 from agentm.core.abi.extension import ExtensionAPI, Session
+from agentm.core.lib.tokens import window_of
 
 MOST_CHARACTERS = 30_000
 NOTE_ROOM = 400  # of a budget, for saying what was left out
@@ -16,7 +17,7 @@ LEAST_CHARACTERS = 2_000
 
 def budget(session: Session, most: int = MOST_CHARACTERS) -> int:
     """The characters that one result may have: about a quarter of a small model's window."""
-    window = session.resolve_model(session.model).context_window
+    window = window_of(session)
     return min(most, max(window, LEAST_CHARACTERS)) if window else most
 
 
@@ -59,6 +60,15 @@ def shown(session: Session, *paths: str) -> list[str]:
     """Paths as the model would write them: from the project's folder, if they are inside."""
     folder = os.path.join(session.cwd, "")
     return [path.removeprefix(folder) for path in paths]
+
+
+def fitting(lines: Sequence[str], limit: int) -> Sequence[str]:
+    """As many of the first lines as fit in a budget, beside a note."""
+    room = limit - NOTE_ROOM
+    for count, line in enumerate(lines):
+        if (room := room - len(line) - 1) < 0:
+            return lines[:count]
+    return lines
 
 
 @contextmanager

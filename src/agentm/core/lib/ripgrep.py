@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -67,8 +66,8 @@ def _selection(root: str, glob: str) -> tuple[list[str], Callable[[str], object]
     glob = glob.removeprefix(root + "/").removeprefix("./")
     if not glob:
         return options, bool
-    # ripgrep's own --glob would bring ignored files back. A file type does not, but sees no folders.
-    globs = _expanded(glob.removeprefix("!") + "**" * glob.endswith("/"))
+    # The option --glob would bring ignored files back. A file type does not, but sees no folders.
+    globs = _expanded(re.sub(r"/(\*\*)?$", "/**/*", glob.removeprefix("!")))
     if glob[0] != "!":
         names = {each.rpartition("/")[2].replace(":", "?") for each in globs}
         options += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
@@ -76,8 +75,10 @@ def _selection(root: str, glob: str) -> tuple[list[str], Callable[[str], object]
             return options, bool
     from pathspec import GitIgnoreSpec
 
-    spec, start = GitIgnoreSpec.from_lines(globs, backend="simple"), len(os.path.join(root, ""))
-    return options, lambda path: spec.match_file(path[start:] or path) != (glob[0] == "!")
+    # The NUL at each end keeps a glob from fitting a folder, and so all that is below it.
+    spec = GitIgnoreSpec.from_lines([f"{each}\0" for each in globs], backend="simple")
+    start, negated = len(os.path.join(root, "")), glob[0] == "!"
+    return options, lambda path: spec.match_file(f"{path[start:] or path}\0") != negated
 
 
 def _expanded(glob: str) -> list[str]:

@@ -1,0 +1,52 @@
+import pytest
+
+from agentm.core.abi.events import Deny, FileAccessEvent
+from agentm.core.lib.approving import approver_for
+from agentm.testing import atom
+from support.command import write
+
+ASKED = """../x .env .ENV.local a/id_rsa .git/config sub/.GIT/hooks/x .agentm/atoms/x.py .mcp.json
+.agents/skills/a/SKILL.md scenarios/local/manifest.yaml agents.md out/x to_git/config envs/dev
+tools/guard.py"""
+
+
+async def test_what_takes_approval(coder, project, tmp_path):
+    session = await coder(approver=None)
+    (project / ".agentm/atoms").mkdir(parents=True, exist_ok=True)
+    links = {"out": tmp_path, "to_git": ".git", ".env": "envs/dev"}
+    for name, target in (links | {".agentm/atoms/g.py": "../../tools/guard.py"}).items():
+        (project / name).symlink_to(target)
+    free = ["a.py", ".env.example", ".github/ci.yml", ".gitignore", "tests/scenarios/a.py"]
+    for path in [*ASKED.split(), "a\n/.git/config", *free]:
+        result = await session.call_tool("write", {"path": path, "content": "x"})
+        assert (path, result.outcome) == (path, "ok" if path in free else "unapproved")
+    assert (await session.call_tool("bash", {"command": "true"})).outcome == "unapproved"
+
+
+async def test_yes_does_not_save_an_atom(coder, home):
+    session = await coder(approver=approver_for(None, yes=True))
+    outcomes = {".agentm/atoms/a.py": "declined", f"{home}/agents/a.md": "declined", ".env": "ok"}
+    for path, outcome in outcomes.items():
+        assert (await session.call_tool("write", {"path": path, "content": ""})).outcome == outcome
+
+
+@pytest.mark.parametrize("folder", [".", "../other"])
+async def test_grep_leaves_out_guarded_files(coder, project, folder):
+    def deny(event):
+        return Deny("no") if event.path.endswith("denied") else None
+
+    for name in (".env", "denied", "plain"):
+        write(project / folder / name, f"hit in {name}")
+    session = await coder(atom(lambda api: api.bus.subscribe(FileAccessEvent, deny)))
+    text = (await session.call_tool("grep", {"pattern": "hit", "path": folder})).text
+    assert text.count("hit in") == text.count("hit in plain") == 1
+    assert "Left out 2 guarded" in text
+
+
+async def test_a_link_to_a_secret_is_a_secret(coder, project):
+    write(project / ".env", "A=1")
+    (project / "notes").symlink_to(".env")
+    session = await coder(approver=None)
+    assert (await session.call_tool("read", {"path": "notes"})).outcome == "unapproved"
+    result = await session.call_tool("grep", {"pattern": "A", "path": "notes"})
+    assert result.outcome == "unapproved"
