@@ -1,0 +1,203 @@
+"""Lets a session act as an agent from a Markdown file, with its prompt, tools and model."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, structs
+
+from agentm.core.abi.entries import ModelChoice
+from agentm.core.abi.errors import ConfigError
+from agentm.core.abi.events import Deny, InputEvent, RequestEvent, SendEvent, ToolOfferEvent
+from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import AssistantMessage, Request
+from agentm.core.abi.ports import Question, ResourceLoader
+from agentm.core.abi.services import Preamble
+from agentm.core.lib import agent_commands
+from agentm.core.lib.agent_files import Library
+from agentm.core.lib.agent_format import Agent
+from agentm.core.lib.agent_mode import (
+    Activation,
+    ActiveAgent,
+    check_withheld,
+    choice_for,
+    logged_activation,
+    warn_about,
+)
+from agentm.core.lib.printable import one_line
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        agent: The agent to start as, or `off` for none. Unset, a new session starts as
+            `$AGENTM_DEFAULT_AGENT`, or else as `default_agent` in config.toml.
+        folders: More folders of agents, such as `.claude/agents` or `~/.pi/agent/agents`.
+    """
+
+    agent: str | None = None
+    folders: tuple[str, ...] = ()
+
+
+MANIFEST = ExtensionManifest(
+    name="agents",
+    version="0.1.0",
+    requires=("system_prompt_provider",),
+    provides_role=("agents",),
+    config=Config,
+    guard=True,
+    opt_in=True,
+)
+
+DELEGATED = (
+    "Another agent has delegated a task to you. Work on your own, since nobody will answer a "
+    "question. Only your last message is passed back: make it a short report that stands alone, "
+    "with what you found or changed and what you could not do."
+)
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    mode, session = Mode(api), api.session
+    api.register_port(ActiveAgent, lambda: mode.state.agent)
+    api.wrap_port(Preamble, lambda usual: lambda: mode.preamble(usual()))
+    api.bus.subscribe(RequestEvent, mode.on_request)
+    # The agent's limits are its own: a coordinator that can only delegate has children that work.
+    api.bus.subscribe(ToolOfferEvent, mode.keep_to_list, scope="session")
+    if session.parent:
+        api.bus.subscribe(SendEvent, mode.keep_to_turns, scope="session")
+        return
+    library = Library(session.cwd, session.home, config.folders, trusted=bool(session.env.trust))
+    api.register_port(Library, library)
+    api.on_start(lambda: mode.read_files(config.agent))
+    api.on_reload(lambda: mode.read_files(config.agent))
+    api.bus.subscribe(InputEvent, mode.on_input)
+    api.register_command(Command("agent", "Act as an agent: /agent [NAME|off]", mode.command))
+    agent_commands.register(api)
+
+
+class Mode:
+    def __init__(self, api: ExtensionAPI) -> None:
+        self.api, self.session = api, api.session
+        # Logged with the first input, so that a session with none leaves nothing behind.
+        self.first = Activation(None)
+        self.begun = False
+        self.checked: Agent | None = None
+
+    @property
+    def state(self) -> Activation:
+        return logged_activation(self.session) or self.first
+
+    async def read_files(self, wanted: str | None) -> None:
+        library = self.api.get_port(Library)
+        library.read()
+        for problem in library.problems:
+            await self.api.warn(f"an agent was not loaded: {problem}")
+        await (self.take_up_edits() if self.begun else self.begin(wanted))
+
+    async def begin(self, name: str | None) -> None:
+        self.begun, self.first = True, self.state
+        if name is None and not self.session.entries:
+            name = agent_commands.default_agent(self.api)
+        if name is None:
+            await self.take_up_edits()
+            return
+        state, choice = self.plan(name)
+        given = self.session.config  # what the user asked for goes before what a file says
+        choice = ModelChoice(given.model or choice.model, given.thinking or choice.thinking)
+        await self.switch(state, choice)
+
+    async def take_up_edits(self) -> None:
+        if (old := self.state.agent) is None or self.state.depth:
+            return
+        try:
+            state, choice = self.plan(old.name)
+        except ConfigError as error:
+            await self.api.warn(f"the agent {old.name} goes on as it was: {error}")
+            return
+        if (new := state.agent) and new != old:
+            same = (new.model, new.thinking) == (old.model, old.thinking)
+            await self.switch(state, self.choice if same else choice)
+
+    @property
+    def choice(self) -> ModelChoice:
+        return ModelChoice(self.session.model, self.session.thinking)
+
+    def plan(self, name: str) -> tuple[Activation, ModelChoice]:
+        """What a switch to this agent would be. Raises `ConfigError`, with nothing changed."""
+        usual = self.state.before or self.choice
+        if name == "off":
+            return Activation(None), usual
+        agent = self.api.get_port(Library).get(name)
+        check_withheld(self.session, agent)
+        return Activation(name, agent, usual), choice_for(self.api, agent, usual)
+
+    async def switch(self, state: Activation, choice: ModelChoice) -> None:
+        if self.session.entries:
+            if choice != self.choice:
+                await self.session.set_model(choice.model, choice.thinking)
+            await state.log(self.session)
+        else:
+            self.session.model, self.session.thinking = choice.model, choice.thinking
+        self.first = state  # and so also for a new branch that has no note yet
+
+    async def command(self, name: str) -> str:
+        if not (name := name or await self.select()):
+            return agent_commands.listing(self.api)
+        await self.switch(*self.plan(name))
+        if self.state.agent is None:
+            return f"No agent is active. The model is {self.session.model}."
+        return f"Now acting as {name}, on {self.session.model}."
+
+    async def select(self) -> str:
+        library = self.api.get_port(Library)
+        labels = {one_line(f"{n}: {library.get(n).description}", 80): n for n in library.names()}
+        labels["off: no agent"] = "off"
+        answer = await self.session.ask(Question("Act as which agent?", choices=tuple(labels)))
+        return labels.get(answer or "", "")
+
+    async def on_input(self, event: InputEvent) -> None:
+        if not event.answer:
+            await self.log_first()
+
+    async def log_first(self) -> None:
+        if self.first.agent and not self.session.notes("agent"):
+            await self.first.log(self.session)
+
+    async def on_request(self, event: RequestEvent) -> Request | None:
+        if (agent := self.state.agent) is None:
+            return None
+        await self.log_first()
+        await self.check(agent)
+        if agent.prompt in event.request.system:
+            return None
+        # The atom that writes the prompt has no `Preamble`, so all that it wrote is replaced.
+        return structs.replace(event.request, system="\n\n".join(self.preamble([""])))
+
+    async def check(self, agent: Agent) -> None:
+        """At the first request, when every atom has started and so every tool is there."""
+        if agent != self.checked:
+            check_withheld(self.session, agent)
+            self.checked = agent
+            if not self.state.depth:  # of a child's, the session that delegates has warned
+                await warn_about(self.api, agent)
+
+    def preamble(self, usual: Sequence[str]) -> Sequence[str]:
+        state = self.state
+        if (agent := state.agent) is None:
+            return usual
+        parts = [agent.prompt, DELEGATED] if state.depth else [agent.prompt, *usual[1:]]
+        if agent.use_agent_file:
+            for file, text in self.api.get_port(ResourceLoader).context_files():
+                if file == self.session.cwd / "AGENTS.md" and not any(text in p for p in parts):
+                    parts.append(f"Instructions from {file.name}:\n{text}")
+        return parts
+
+    def keep_to_list(self, event: ToolOfferEvent) -> Deny | None:
+        if (agent := self.state.agent) and not agent.allows(event.tool):
+            return Deny(f"the agent {agent.name} does not have the tool {event.tool.name}.")
+        return None
+
+    def keep_to_turns(self, event: SendEvent) -> Deny | None:
+        if (agent := self.state.agent) and agent.max_turns:
+            turns = sum(isinstance(e.record, AssistantMessage) for e in self.session.entries)
+            if turns >= agent.max_turns:
+                return Deny(f"{agent.name} reached its limit of {agent.max_turns} turns.")
+        return None

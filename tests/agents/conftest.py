@@ -1,0 +1,43 @@
+import pytest
+
+from agentm.core.abi.events import WarningEvent
+from agentm.testing import atom
+from support.agents import Cast
+
+BUILTIN = "agentm.extensions.builtin"
+
+
+@pytest.fixture(autouse=True)
+def user_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    return tmp_path / "user"
+
+
+@pytest.fixture
+def warnings():
+    return []
+
+
+@pytest.fixture
+def local(start, warnings):
+    """`await local(*atoms, agents={...})` opens `local`, with the config of some builtin atoms."""
+
+    def listen(api):
+        if not api.session.parent:
+            api.bus.subscribe(WarningEvent, lambda e: warnings.append(e.text), scope="tree")
+
+    async def local(*atoms, script=None, agents=None, delegate=None, skills=None, **config):
+        configs = {"agents": agents, "skills": skills, "delegate": delegate, "architect": None}
+        ours = [(f"{BUILTIN}.{name}", value or {}) for name, value in configs.items()]
+        stack = [*ours, *atoms, atom(listen, "listener")]
+        return await start(
+            scenario="local", extra_extensions=stack, script=script or Cast(), **config
+        )
+
+    return local
+
+
+@pytest.fixture(params=["none", "process"])
+def isolation(request):
+    """The delegate atom's config, for a test that must hold in either place."""
+    return {"isolation": request.param}
