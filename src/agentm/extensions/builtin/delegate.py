@@ -1,0 +1,174 @@
+"""Gives the model `delegate`, which hands a task to an agent that has a context of its own."""
+
+import hashlib
+import time
+from typing import Annotated
+
+from msgspec import Meta, Struct, structs
+
+from agentm.core.abi.entries import ModelChoice, Note
+from agentm.core.abi.errors import ToolError
+from agentm.core.abi.events import (
+    Deny,
+    RequestEvent,
+    RunResult,
+    RunStartEvent,
+    ToolCallEvent,
+    ToolOfferEvent,
+)
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest, Session
+from agentm.core.abi.messages import AssistantMessage, Request, Text, ToolResult
+from agentm.core.abi.ports import SessionManager
+from agentm.core.abi.tool import ToolContext
+from agentm.core.lib.agent_files import ARCHITECT, Library
+from agentm.core.lib.agent_format import Agent, Isolation
+from agentm.core.lib.agent_mode import Activation, choice_for, logged_activation, warn_about
+from agentm.core.lib.calling import in_thread
+from agentm.core.lib.listing import with_listing
+from agentm.core.lib.output import budget, capped
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        max_depth: How many levels of delegation there may be below the root session.
+        max_children: How many tasks one run may delegate, over its whole tree.
+        isolation: `process` runs every child in a process of its own, whatever its file says.
+    """
+
+    max_depth: Annotated[int, Meta(ge=1)] = 3
+    max_children: Annotated[int, Meta(ge=1)] = 50
+    isolation: Isolation = "none"
+
+
+MANIFEST = ExtensionManifest(
+    name="delegate",
+    version="0.1.0",
+    requires=("agents",),
+    provides_role=("delegation",),
+    config=Config,
+    guard=True,
+    opt_in=True,
+)
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    used: set[Agent] = set()
+
+    # It changes nothing itself, and each call of the child's is judged. Run again, it resumes.
+    @api.register_tool(effects=["read"], repeatable=True)
+    async def delegate(agent: str, task: str, context: ToolContext) -> ToolResult:
+        """Hand a task to one of the listed agents, and get its report. It sees nothing of this
+        conversation, so put all that it needs in the task. Calls in one turn run side by side.
+        """
+        chosen = api.get_port(Library).get(agent)
+        if chosen not in used:
+            used.add(chosen)
+            await warn_about(api, chosen)
+        return await _delegate(api, config, chosen, task, context.call_id)
+
+    def offer_if_useful(event: ToolOfferEvent) -> Deny | None:
+        if event.tool.name != "delegate":
+            return None
+        if not api.get_port(Library).agents:
+            return Deny("there is no agent to delegate to.")
+        if _depth(api.session) >= config.max_depth:
+            return Deny(
+                f"delegation is limited to {config.max_depth} levels; do the work yourself."
+            )
+        return None
+
+    def list_agents(event: RequestEvent) -> Request | None:
+        if not any(tool.name == "delegate" for tool in event.request.tools):
+            return None
+        agents = {name: each.description for name, each in api.get_port(Library).agents.items()}
+        return with_listing(event.request, "Agents that you can delegate to:", agents)
+
+    api.bus.subscribe(ToolOfferEvent, offer_if_useful, scope="session")
+    api.bus.subscribe(RequestEvent, list_agents)
+    if not api.session.parent:
+        _cap_children(api, config.max_children)
+
+
+def _cap_children(api: ExtensionAPI, most: int) -> None:
+    calls: set[tuple[str, str]] = set()
+
+    def count(event: ToolCallEvent) -> Deny | None:
+        if event.name == "delegate":
+            calls.add((event.session, event.call_id))
+            if len(calls) > most:
+                return Deny(f"this run has delegated its limit of {most} tasks.")
+        return None
+
+    api.bus.subscribe(RunStartEvent, lambda _: calls.clear())
+    api.bus.subscribe(ToolCallEvent, count)
+
+
+async def _delegate(
+    api: ExtensionAPI, config: Config, agent: Agent, task: str, call_id: str
+) -> ToolResult:
+    from agentm.core.lib.children import Job, do_job
+
+    session, name = api.session, agent.name
+    if agent.scope == "bundled":
+        raise ToolError(f"{ARCHITECT} works with the user, who starts it with /agent.")
+    if not task.strip():
+        raise ToolError("The task is empty.")
+    choice = choice_for(api, agent, ModelChoice(session.model, session.thinking))
+    activation = Activation(name, agent, depth=_depth(session) + 1)
+    job = Job(_child_id(session, call_id), activation, choice, task)
+    link = {"agent": name, "session": job.session}
+    await session.append(Note("delegate", link | {"call_id": call_id}))
+    began = time.perf_counter()
+    if "process" in (config.isolation, agent.isolation):
+        from agentm.extensions.isolated.host import run_isolated
+
+        result = await run_isolated(session, job)
+    else:
+        child = await session.spawn(model=choice.model, session_id=job.session)
+        try:
+            result = await do_job(child, job)
+        finally:
+            await child.shutdown()
+    return await _report(api, result, link, time.perf_counter() - began)
+
+
+async def _report(
+    api: ExtensionAPI, result: RunResult, link: dict[str, str], seconds: float
+) -> ToolResult:
+    from agentm.core.lib.children import Tally, tally
+
+    took = Tally()
+    if stored := await api.get_port(SessionManager).open(link["session"]):
+        try:
+            took = await in_thread(tally, await stored.read())
+        finally:
+            await stored.close()
+    text = result.text.strip() or "The agent gave no report."
+    if result.failed:
+        replies = [m.text for m in result.messages if isinstance(m, AssistantMessage) and m.text]
+        text = f"The agent did not finish ({result.reason}), and may have done part of the task. "
+        text += result.detail + (f"\nIts last words: {replies[-1]}" if replies else "")
+    cost = "cost unknown" if took.cost is None else f"${took.cost:.4f}"
+    summary = (
+        f"[{link['agent']}: {took.input:,} tokens in, {took.output:,} out, {cost}, "
+        f"{seconds:.1f} s, {took.calls} tool call{'s' * (took.calls != 1)}]"
+    )
+    text = await capped(api, text, budget(api.session))
+    return ToolResult(
+        (Text(f"{text}\n\n{summary}"),),
+        outcome="error" if result.failed else "ok",
+        details=link | structs.asdict(took) | {"seconds": round(seconds, 3)},
+    )
+
+
+def _depth(session: Session) -> int:
+    activation = logged_activation(session)
+    return activation.depth if activation else 0
+
+
+def _child_id(session: Session, call_id: str) -> str:
+    """The same when a call is run again; but not for another branch's call of the same id."""
+    entries = reversed(session.entries)
+    reply = next((entry.id for entry in entries if isinstance(entry.record, AssistantMessage)), 0)
+    return hashlib.sha256(repr((session.id, reply, call_id)).encode()).hexdigest()[:16]

@@ -1,0 +1,151 @@
+"""Tells the model of the SKILL.md skills by name and description, and loads them on demand."""
+
+import os
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentm.core.abi.errors import ConfigError, Problem, ToolError
+from agentm.core.abi.events import Deny, FileAccessEvent, RequestEvent, ToolOfferEvent
+from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import Request, Text, ToolResult, UserMessage
+from agentm.core.abi.services import Skill, Skills
+from agentm.core.lib.agent_mode import active_agent
+from agentm.core.lib.documents import read_text
+from agentm.core.lib.listing import with_listing
+from agentm.core.lib.output import budget, capped, shown
+from agentm.core.lib.printable import one_line
+from agentm.core.lib.problems import suggest
+from agentm.core.lib.skill_files import SkillFolders
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        folders: More folders of skills, such as `.claude/skills` or `~/.claude/skills`.
+    """
+
+    folders: tuple[str, ...] = ()
+
+
+MANIFEST = ExtensionManifest(
+    name="skills", version="0.1.0", provides_role=("skills",), config=Config, opt_in=True
+)
+
+_MOST_NAMED = 40  # of a skill's other files
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    @api.register_tool(effects=["read"], repeatable=True)
+    async def skill(name: str, file: str | None = None) -> ToolResult:
+        """Load the instructions of a listed skill or, with file, another file in its folder."""
+        offered = _for_model(api)
+        if name not in offered:
+            raise ToolError(f"There is no skill {name!r}. {suggest(name, offered)}")
+        text = await _other_file(api, offered[name], file) if file else _loaded(api, offered[name])
+        details = {"skill": name, "keep": not file}
+        return ToolResult((Text(await capped(api, text, budget(api.session))),), details=details)
+
+    def offer_if_useful(event: ToolOfferEvent) -> Deny | None:
+        unused = event.tool.name == "skill" and not _for_model(api)
+        return Deny("there is no skill to load.") if unused else None
+
+    api.bus.subscribe(ToolOfferEvent, offer_if_useful, scope="session")
+    api.bus.subscribe(RequestEvent, partial(_advertise, api))
+    if not api.session.parent:
+        _provide(api, config)
+
+
+def _provide(api: ExtensionAPI, config: Config) -> None:
+    session = api.session
+    skills = SkillFolders(
+        session.cwd, session.home, config.folders, trusted=bool(session.env.trust)
+    )
+
+    async def read_folders() -> None:
+        skills.read()
+        for problem in skills.problems:
+            await api.warn(f"a skill was not loaded: {problem}")
+        taken = set(session.commands)
+        for each in skills.all():
+            if each.for_user and each.name not in taken:  # no project may stand in for /help
+                run = partial(_invoke, api, each.name)
+                api.register_command(Command(each.name, one_line(each.description, 80), run))
+
+    def command(arguments: str) -> str | UserMessage:
+        if arguments:
+            return _invoke(api, *arguments.split(maxsplit=1))
+        lines = [f"{each.name}: {one_line(each.description)}" for each in api.skills.all()]
+        return "\n".join(lines) or "There is no skill. Put one in .agentm/skills/NAME/SKILL.md."
+
+    api.register_port(Skills, skills)
+    api.register_command(Command("skill", "List the skills, or use one: [NAME [TEXT]]", command))
+    api.on_start(read_folders)
+    api.on_reload(read_folders)
+
+
+def _for_model(api: ExtensionAPI) -> dict[str, Skill]:
+    """An agent has the project's skills and those that it names."""
+    skills = api.skills.all()
+    agent = active_agent(api) if skills else None
+    return {
+        each.name: each
+        for each in skills
+        if each.for_model and (agent is None or each.in_project or each.name in agent.skills)
+    }
+
+
+def _advertise(api: ExtensionAPI, event: RequestEvent) -> Request | None:
+    if not (skills := _for_model(api)):
+        return None
+    tools = {tool.name for tool in event.request.tools}
+    if "skill" in tools:
+        heading = "Skills. When one fits the task, load it with the skill tool first:"
+        return with_listing(event.request, heading, {n: s.description for n, s in skills.items()})
+    if "read" in tools:
+        heading = "Skills. When one fits the task, read its file first:"
+        named = {f"{n} ({shown(api.session, str(s.file))})": s for n, s in skills.items()}
+        return with_listing(event.request, heading, {n: s.description for n, s in named.items()})
+    return None
+
+
+def _invoke(api: ExtensionAPI, name: str, arguments: str = "") -> UserMessage:
+    skills = {each.name: each for each in api.skills.all() if each.for_user}
+    if name not in skills:
+        raise ConfigError(Problem(f"there is no skill {name!r} to use", fix=suggest(name, skills)))
+    text = _loaded(api, skills[name])
+    if "$ARGUMENTS" in text:
+        text = text.replace("$ARGUMENTS", arguments)
+    else:
+        text += f"\n\n{arguments or 'Use this skill now.'}"
+    return UserMessage((Text(text),), source="skill")
+
+
+def _loaded(api: ExtensionAPI, skill: Skill) -> str:
+    folder, instructions = skill.file.parent, api.skills.load(skill.name)
+    others = (
+        os.path.relpath(Path(below, name), folder)
+        for below, _, names in islice(os.walk(folder), _MOST_NAMED)
+        for name in sorted(names)
+    )
+    visible = (path for path in others if path != skill.file.name and "/." not in f"/{path}")
+    listed = ", ".join(islice(visible, _MOST_NAMED))
+    where = f"\n\nIts folder, {shown(api.session, str(folder))}, also has: {listed}"
+    return f"The skill {skill.name}:\n\n{instructions}{where if listed else ''}"
+
+
+async def _other_file(api: ExtensionAPI, skill: Skill, file: str) -> str:
+    """The user's skills lie outside the project, where the file tools would have to ask."""
+    folder = Path(os.path.realpath(skill.file)).parent
+    path = Path(os.path.realpath(folder / file))
+    if not path.is_relative_to(folder) or "/." in f"/{path.relative_to(folder).as_posix()}":
+        raise ToolError(f"{file} is hidden, or outside the skill's folder.")
+    named = os.path.normpath(skill.file.parent / file)
+    verdict = await api.bus.judge(FileAccessEvent(api.session.id, str(path), named, "read"))
+    if isinstance(verdict, Deny):
+        raise ToolError(f"Refused: {verdict.reason}")
+    if verdict and skill.in_project:
+        raise ToolError(f"{verdict[0].reason} Use the read tool on {named}, which can ask.")
+    return read_text(path)
