@@ -1,10 +1,11 @@
 import json
+import random
 
 import pytest
 
 from agentm.core.abi.entries import Compacted, Stop
 from agentm.core.abi.errors import ProviderError
-from agentm.core.abi.events import WarningEvent
+from agentm.core.abi.events import DecideTurnActionEvent, WarningEvent
 from agentm.core.abi.messages import AssistantMessage, Image, Text, ToolResult, Usage, UserMessage
 from agentm.core.lib.compacting.summary import SYSTEM
 from agentm.core.lib.tokens import Meter, message_tokens, setup_tokens, window_of
@@ -30,6 +31,12 @@ def TOOLS(api):  # noqa: N802
     @api.register_tool
     async def jot(text: str) -> None:
         pass
+
+
+@atom
+def PAUSE(api):  # noqa: N802
+    pause = Stop("limit", failed=True)
+    api.bus.subscribe(DecideTurnActionEvent, lambda event: pause if event.results else None)
 
 
 def script(*replies, summary="The notes."):
@@ -96,14 +103,14 @@ async def test_recall_is_on_offer_from_the_first_compacted_request_and_finds_wha
     session = await start(TOOLS, COMPACTION, script=model)
     await session.prompt(TASK)
     for request in model.requests:
-        compacted = any("recall(entry=" in message.text for message in request.messages)
-        assert ("recall" in [tool.name for tool in request.tools]) == compacted
-    found = (await session.call_tool("recall", {"query": "NEEDLE1."})).text
+        compacted = any("recall_history(entry=" in message.text for message in request.messages)
+        assert ("recall_history" in [tool.name for tool in request.tools]) == compacted
+    found = (await session.call_tool("recall_history", {"query": "NEEDLE1."})).text
     place = dict(word.split("=") for word in found.split()[:2])
-    assert f"recall(entry={place['entry']})" in session.messages[4].text
-    assert "needle1." in (await session.call_tool("recall", place)).text[:200]
-    assert "No message" in (await session.call_tool("recall", {"query": "(.*"})).text
-    assert (await session.call_tool("recall", {"entry": 10**6})).is_error
+    assert f"recall_history(entry={place['entry']})" in session.messages[4].text
+    assert "needle1." in (await session.call_tool("recall_history", place)).text[:200]
+    assert "No message" in (await session.call_tool("recall_history", {"query": "(.*"})).text
+    assert (await session.call_tool("recall_history", {"entry": 10**6})).is_error
 
 
 async def test_a_withheld_recall_is_not_mentioned(start):
@@ -112,7 +119,7 @@ async def test_a_withheld_recall_is_not_mentioned(start):
     session = await start(TOOLS, COMPACTION, builtin("allowlist", allow=["part"]), script=model)
     await session.prompt(TASK)
     assert compactions(session)
-    assert not any("recall" in message.text for message in session.messages)
+    assert not any("recall_history" in message.text for message in session.messages)
 
 
 @pytest.mark.parametrize(
@@ -220,6 +227,15 @@ async def test_old_images_make_room_too(start):
     assert model.requests[-1].messages[-1].content == (png,)
 
 
+async def test_the_task_of_a_child_survives(start):
+    model = ScriptedModel(
+        *script(*[call("jot", text="word " * 500)] * 12, "found")[0], context_window=4000
+    )
+    child = await (await start(TOOLS, COMPACTION, script=model)).spawn()
+    await child.prompt(task := UserMessage((Text(TASK),), source="delegate"))
+    assert (child.messages[0], child.messages[1].source) == (task, "summary")
+
+
 async def test_steering_and_a_typed_skill_survive_with_the_task(start):
     async def steer(request):
         await session.queue("Skip part 7.")
@@ -260,3 +276,43 @@ async def test_a_listed_window_is_used_when_the_profile_has_none(start):
         session = await start(TOOLS, COMPACTION, provider=server.provider(model="gpt-4o"))
         await session.prompt(TASK)
     assert 90_000 < max(len(request.raw) // 4 for request in server.requests) < 128_000 * 0.8
+
+
+async def test_a_skill_larger_than_the_window_spoils_nothing(start):
+    huge = ToolResult((Text(SKILL * 40),), details={"keep": True})
+    tools = atom(lambda api: api.register_tool(lambda: huge, name="skill"))
+    with Server(*script(call("skill"), "Fine.")[0], context_window=4000) as server:
+        session, warnings = await start(tools, COMPACTION, provider=server.provider()), []
+        session.bus.subscribe(WarningEvent, warnings.append)
+        assert (await session.prompt(TASK)).text == "Fine."
+    assert "too small to keep 1 loaded skill" in warnings[0].text
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_any_conversation_goes_on_within_its_window(start, seed):
+    """Each request is in a new process, as it were, and on whichever wire."""
+    rng = random.Random(seed)
+    window, session_id = rng.choice([4000, 4000, 8000, 16_000]), None
+
+    def turn():
+        tokens = rng.choice([10, 300, 2000, 20_000])
+        calls = [call("part", number=n, tokens=tokens) for n in range(rng.choice([1, 1, 2, 9]))]
+        return ["talk " * rng.choice([1, 400, 400, 4000]), *calls]
+
+    for number in range(3):
+        task = f"Task {number}: " + "detail " * rng.choice([1, 100, window // 8])
+        replies, _ = script(*[call("skill")] * (not number), *(turn() for _ in range(6)), "found")
+        with Server(*replies, context_window=window) as server:
+            prompt, result = task, None
+            while result is None or result.reason == "limit":
+                claimed = rng.choice([window, window, 200_000])
+                provider = server.provider(rng.choice(WIRES), context_window=claimed)
+                session = await start(
+                    TOOLS, COMPACTION, PAUSE, provider=provider, resume=session_id, persist=True
+                )
+                result = await (session.prompt(prompt) if prompt else session.resume())
+                await session.shutdown()
+                prompt, session_id = None, session.id
+                texts = [message.text for message in session.messages]
+                assert (texts.count(task), texts.count(SKILL)) == (1, 1)
+        assert (result.text, server.refused) == ("found", []), result.detail

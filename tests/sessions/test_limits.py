@@ -134,6 +134,18 @@ async def test_honest_work_is_left_alone(start, script):
     assert not any("has failed" in message.text for message in session.messages)
 
 
+async def test_so_is_a_call_whose_error_changes(start):
+    def install(api):
+        @api.register_tool
+        async def poll() -> None:
+            raise OSError(f"only {len(api.session.messages)} are ready")
+
+    session = await start(
+        atom(install), builtin("repeat_guard"), script=[*[call("poll")] * 9, "Done."]
+    )
+    assert (await session.prompt("Go")).text == "Done."
+
+
 async def test_cost_counts_children_and_asides_and_survives_a_resume(start):
     def reply(block, model="openai/gpt-4o"):
         return AssistantMessage((block,), model, usage=Usage(100_000, 1000))

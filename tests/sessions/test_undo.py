@@ -2,10 +2,12 @@ import asyncio
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
 from agentm.core.lib.forking import fork_session
+from agentm.core.lib.pruning import prune_undo
 from agentm.core.lib.session_files import session_path
 from agentm.testing import atom, call
 from support.command import agentm, write
@@ -278,3 +280,17 @@ def test_the_command_and_that_reading_costs_nothing(repo, home):
     assert agentm("undo", cwd=repo).stdout.startswith("Took back: Write\n  restored a\n")
     assert contents(repo)["a"] == before
     assert "Written." not in agentm("sessions", "export", cwd=repo).stdout
+
+
+async def test_pruning_keeps_only_what_a_session_can_still_restore(did, repo, home):
+    def kept():
+        return [path for path in home.glob("undo/*/**/*") if len(path.name) in (38, 40)]
+
+    before = contents(repo)
+    session = await did(put("a"), sh("echo z > untracked"), persist=True)
+    everything = kept()
+    prune_undo(home, time.time() + 10, None)
+    assert 0 < len(kept()) < len(everything)
+    await (await did(sh("echo z > crlf"))).prompt("/undo")
+    await session.prompt("/undo")
+    assert contents(repo) == before

@@ -22,7 +22,7 @@ from agentm.core.lib.forking import fork_session
 from agentm.core.lib.history import branch_of
 from agentm.core.lib.home import agentm_home
 from agentm.core.lib.printable import one_line
-from agentm.core.lib.pruning import delete_family, stale_families
+from agentm.core.lib.pruning import delete_family, prune_undo, stale_families
 from agentm.core.lib.session_files import find_session, first_prompt, read_session, root_sessions
 
 app = options.new_app()
@@ -109,8 +109,6 @@ def prune(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
 ) -> None:
     """Delete old sessions for good, with their children and what was kept to undo them."""
-    from agentm.core.lib.undoing.store import drop_stores
-
     home, before = agentm_home(), time.time() - days * 86_400
     cwd, count = None if everywhere else Path.cwd(), 0
     for family in stale_families(home, before, cwd):
@@ -121,7 +119,7 @@ def prune(
         else:
             tell(f"{family[0].stem} is in use, and stays.")
     if not dry_run:
-        drop_stores(home, before, cwd, {header.cwd for _, header in root_sessions(home)})
+        prune_undo(home, before, cwd)
     tell(f"{'Would delete' if dry_run else 'Deleted'} {count} session{'s' * (count != 1)}.")
 
 

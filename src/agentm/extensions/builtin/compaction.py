@@ -50,7 +50,7 @@ class _Compactor:
             self._stuck_at = used if used > self._limit(window) else 0
         if session.notes("compaction"):
             return request
-        tools = tuple(tool for tool in request.tools if tool.name != "recall")
+        tools = tuple(tool for tool in request.tools if tool.name != "recall_history")
         return structs.replace(request, tools=tools)
 
     async def after_failure(self, event: RequestFailedEvent) -> Continue | Stop | None:
@@ -92,7 +92,9 @@ class _Compactor:
         # Plans count in estimates, and the server may count the same text higher.
         scale = min((fixed + message_tokens(*session.messages)) / used, 1)
         room = max(int(self._limit(window) * scale) - fixed - _RECALL_TOKENS, 0)
-        recall = not await self._api.bus.judge(ToolOfferEvent(session.id, session.tools["recall"]))
+        recall = not await self._api.bus.judge(
+            ToolOfferEvent(session.id, session.tools["recall_history"])
+        )
         return await make_room(self._api, Plan(session, room, recall=recall), int(window * scale))
 
     def _window(self, used: int) -> int | None:
@@ -122,7 +124,7 @@ class _Compactor:
 
 def install(api: ExtensionAPI, config: Config) -> None:
     @api.register_tool(effects=["read"], repeatable=True)
-    async def recall(query: str = "", entry: int | None = None, offset: int = 0) -> object:
+    async def recall_history(query: str = "", entry: int | None = None, offset: int = 0) -> object:
         """Search this conversation's compacted messages for words, or read one by its entry."""
         from agentm.core.lib.compacting.recall import find, read
 

@@ -1,22 +1,23 @@
 """Tells a model that it keeps making the same failing call, and stops it if it goes on."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
 from agentm.core.abi.entries import Continue, Stop
 from agentm.core.abi.events import DecideTurnActionEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest, Session
-from agentm.core.abi.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
+from agentm.core.abi.messages import AssistantMessage, ToolResult, UserMessage
 
 
 class Config(Struct, frozen=True):
     """
     Args:
-        tell_after: Turns in which one call fails, with nothing changed between them, until the
-            model is told.
+        tell_after: Turns in which one call fails in one way, with nothing written or run between
+            them, until the model is told.
         stop_after: Such turns until the run is stopped.
     """
 
@@ -27,6 +28,12 @@ class Config(Struct, frozen=True):
 MANIFEST = ExtensionManifest(name="repeat_guard", version="0.1.0", config=Config, guard=True)
 
 _CYCLE = 8  # the longest round of turns in which a repeat is noticed
+
+
+class _Failure(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+    error: str
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
@@ -52,18 +59,19 @@ def _failed(result: ToolResult) -> bool:
     return result.is_error and result.outcome not in ("skipped", "unknown")
 
 
-def _failures(session: Session) -> Iterator[list[ToolCall]]:
+def _failures(session: Session) -> Iterator[list[_Failure]]:
     """Each turn's failed calls, the latest first, back to what could have changed their outcome."""
-    failed: set[str] = set()
+    errors: dict[str, str] = {}
     changed = False
     for entry in reversed(session.entries):
         match record := entry.record:
             case ToolResult() if _failed(record):
-                failed.add(record.call_id)
+                errors[record.call_id] = re.sub(r"\d\.\d+", "", record.text)  # timings differ
             case ToolResult(name=name):
                 changed |= name not in session.tools or set(session.tools[name].effects) != {"read"}
             case AssistantMessage():
-                yield [ToolCall("", c.name, c.arguments) for c in record.calls if c.id in failed]
+                failed = (call for call in record.calls if call.id in errors)
+                yield [_Failure(call.name, call.arguments, errors[call.id]) for call in failed]
                 if changed:
                     return
             case UserMessage(source="user") | Stop():

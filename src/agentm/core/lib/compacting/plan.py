@@ -26,6 +26,7 @@ _TASK = 0.6  # the prompts of the unfinished task, and kept results such as skil
 _OLD_PROMPTS = 0.1
 _SUMMARY = 0.15
 
+_NOT_PROMPTS = ("atom", "kept", "shell", "skill", "summary")
 _LONGEST_SUMMARY = 4_000
 _STUB = 60  # a result this small is not worth dropping
 _PREFACE = (
@@ -53,7 +54,7 @@ class Plan:
         return [*old, *self._fitted(self.messages[self.cut :], self.room - self._least_head())]
 
     def with_summary(self, notes: str) -> list[Message]:
-        hint = " The tool `recall` searches and reads all of it." if self._recall else ""
+        hint = " The tool `recall_history` searches and reads all of it." if self._recall else ""
         summary = UserMessage((Text(_PREFACE.format(recall=hint) + notes),), source="summary")
         head = [*self.pinned(), summary]
         return [*head, *self._fitted(self.messages[self.cut :], self.room - message_tokens(*head))]
@@ -70,11 +71,11 @@ class Plan:
     def pinned(self) -> list[Message]:
         """What comes before the cut and is kept word for word, in its order."""
         old, task = self.messages[: self.cut], self._task()
-        prompts = [m for m in reversed(old) if isinstance(m, UserMessage) and m.source == "user"]
+        prompts = [message for message in reversed(old) if _is_prompt(message)]
         urgent: list[Message] = [prompt for prompt in prompts if prompt in task]
         urgent += [message for message in reversed(old) if _is_kept(message)]
         # The latest prompt is never summarised: its answer would be to something else.
-        chosen: list[Message] = [prompt for prompt in task[:1] if prompt in prompts]
+        chosen: list[Message] = [prompt for prompt in prompts if prompt in task[:1]][:1]
         _choose(chosen, urgent, self.room * _TASK)
         most = min(message_tokens(*chosen) + self.room * _OLD_PROMPTS, self.room * _TASK)
         _choose(chosen, [*prompts[-1:], *prompts], most)
@@ -87,12 +88,12 @@ class Plan:
         old = self.messages[: self.cut]
         return [m for m in old if _is_kept(m) and _standing_alone(m).content not in kept]
 
-    def _task(self) -> list[UserMessage]:
+    def _task(self) -> list[Message]:
         """The prompts since the last run that ended well, the latest first."""
-        prompts = []
+        prompts: list[Message] = []
         for entry in reversed(self._entries):
             match entry.record:
-                case UserMessage(source="user") as prompt:
+                case UserMessage() as prompt if _is_prompt(prompt):
                     prompts.append(prompt)
                 case Stop(failed=False):
                     break
@@ -110,9 +111,9 @@ class Plan:
 
     def _start_of_recent(self) -> int:
         messages, cut, size = self.messages, self._unread, 0
-        unread = [self._shortened(m, _STUB) for m in messages[cut:] if not _is_kept(m)]
-        has_results = any(isinstance(message, ToolResult) for message in messages[cut:])
-        if message_tokens(*unread) > self.room * _TASK and (has_results or len(unread) > 1):
+        # One message alone is a prompt, or calls that await their results. Both must stay.
+        unread = [self._shortened(message, _STUB) for message in messages[cut:]]
+        if len(unread) > 1 and message_tokens(*unread) > self.room * _TASK:
             return len(messages)  # as after a call that wrote a long file
         for index in reversed(range(len(messages))):
             if (size := size + message_tokens(messages[index])) > self.room * _RECENT:
@@ -137,7 +138,7 @@ class Plan:
         if message_tokens(message) <= max(size, _STUB):
             return structs.replace(message, details=None) if size < _STUB else message
         entry, text = self._entry_of.get(message.call_id), text_of(message)
-        hint = f" recall(entry={entry}) has it all." if self._recall and entry else ""
+        hint = f" recall_history(entry={entry}) has it all." if self._recall and entry else ""
         if size <= _STUB:
             text = f"[Left out to save room.{hint}]"
         else:
@@ -153,6 +154,11 @@ def _choose(chosen: list[Message], candidates: Sequence[Message], room: float) -
             chosen.append(message)
             contents.add(message.content)
             size += message_tokens(message)
+
+
+def _is_prompt(message: Message) -> bool:
+    """Input is taken for a task, as a parent's is for its child, unless it is known not to be."""
+    return isinstance(message, UserMessage) and message.source not in _NOT_PROMPTS
 
 
 def _is_kept(message: Message) -> bool:

@@ -37,7 +37,7 @@ def _is_recall(entry: Entry) -> bool:
     """A search would otherwise find itself, and earlier searches."""
     match entry.record:
         case ToolResult(name=name):
-            return name == "recall"
+            return name == "recall_history"
         case AssistantMessage(calls=calls):
-            return bool(calls) and all(call.name == "recall" for call in calls)
+            return bool(calls) and all(call.name == "recall_history" for call in calls)
     return False

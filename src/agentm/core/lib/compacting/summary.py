@@ -50,11 +50,12 @@ async def summarise(
 
 async def _notes(session: Session, material: str, window: int, size: int, focus: str) -> str:
     most = window // 4 if window // 4 <= _USUAL_OUTPUT_LIMIT else None
-    for words in (size // 2, size // 4):
+    for words, max_tokens in ((size // 2, most), (size // 4, None)):  # thinking may need the room
         task = _TASK.format(words=words) + (focus and f"\nThe user asks you to keep: {focus}")
         prompt = UserMessage((Text(f"{material}\n\n{task}"),))
-        request = Request(model=session.model, system=SYSTEM, messages=(prompt,), max_tokens=most)
-        reply = await session.complete(request)
+        reply = await session.complete(
+            Request(model=session.model, system=SYSTEM, messages=(prompt,), max_tokens=max_tokens)
+        )
         if reply.stop_reason != "end":
             fault = "was refused" if reply.stop_reason == "refusal" else "was cut off"
         elif reply.calls or not reply.text.strip():

@@ -30,7 +30,7 @@ _SETTINGS = (
     "core.splitIndex=false",
     "core.sparseCheckout=false",
     "core.ignoreStat=false",
-    "core.bigFileThreshold=1",  # new contents go into one pack, not into a file each
+    "core.bigFileThreshold=1g",  # so that each object is a file, which pruning can delete
 )
 _EXACT_BYTES = "* -text -eol -filter -ident -working-tree-encoding\n"
 _ADDING = ["--add", "--remove", "--replace"]
@@ -205,6 +205,7 @@ def git(
 ) -> bytes:
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
     env = {k: v for k, v in os.environ.items() if not re.match("GIT_(?!CONFIG|EXEC_PATH)", k)}
+    env["GIT_ALLOW_PROTOCOL"] = ""  # a partial clone would otherwise fetch what it lacks
     try:
         done = subprocess.run(
             ["git", *settings, *arguments],

@@ -3,9 +3,7 @@
 import errno
 import hashlib
 import os
-import shutil
 import stat
-from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
@@ -82,11 +80,3 @@ def mode_of(status: os.stat_result) -> str:
     if stat.S_ISLNK(status.st_mode):
         return LINK
     return EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE
-
-
-def drop_stores(home: Path, before: float, cwd: Path | None, needed: Collection[str]) -> None:
-    """Delete the stores, of one folder or of all, that are old and that no session refers to."""
-    kept = {name_for(Path(folder)) for folder in needed}
-    for folder in (home / "undo").glob(name_for(cwd) if cwd else "*"):
-        if folder.name not in kept and folder.stat().st_mtime < before:
-            shutil.rmtree(folder)
