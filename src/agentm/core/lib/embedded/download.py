@@ -2,6 +2,7 @@
 
 This is a program of its own because a download in a thread cannot be interrupted.
 Progress goes to standard error, and the reason for a failure to standard output.
+It stops when its standard input closes.
 """
 
 import os
@@ -9,15 +10,19 @@ import re
 import shutil
 import signal
 import sys
+import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import httpx2
 from filelock import FileLock
-from huggingface_hub import RepoFile, hf_hub_download, list_repo_tree
+from huggingface_hub import RepoFile, constants, hf_hub_download, list_repo_tree
+from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from agentm.core.abi.errors import AgentmError
+from agentm.core.lib.calling import describe
 from agentm.core.lib.embedded import convert
 from agentm.core.lib.embedded.sources import Repo
 from agentm.core.lib.home import private_folder
@@ -116,13 +121,29 @@ def _get(repo: Repo, names: Iterable[str], folder: Path) -> None:
         hf_hub_download(repo.name, name, local_dir=folder)
 
 
+def _reason(error: Exception) -> str:
+    if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+        status = error.response.status_code
+        return f"the hub answered {status}. Check the name; a private or gated model needs HF_TOKEN"
+    if isinstance(error, httpx2.TransportError):
+        return f"{constants.ENDPOINT} cannot be reached ({error})"
+    return describe(error)
+
+
+def _interrupt_at_end_of_input() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGINT)
+
+
 def main(home: str, name: str, choice: str) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the draft is removed
-    try:
-        download(Repo(name, choice), Path(home))
-    except (AgentmError, OSError, ValueError, httpx2.HTTPError) as error:
-        print(error)
-        sys.exit(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    with suppress(KeyboardInterrupt):
+        threading.Thread(target=_interrupt_at_end_of_input, daemon=True).start()
+        try:
+            download(Repo(name, choice), Path(home))
+        except Exception as error:
+            print(_reason(error))
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 if __name__ == "__main__":

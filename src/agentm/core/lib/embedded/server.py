@@ -1,0 +1,46 @@
+"""Runs llama.cpp's server inside this process."""
+
+import secrets
+import weakref
+from pathlib import Path
+from typing import Any
+
+import xllamacpp  # type: ignore[import-untyped]
+
+from agentm.core.abi.errors import ProviderError
+
+_SILENT = -1
+_BATCH = 64  # stopping waits for a batch to end, and a CPU reads only dozens of tokens a second
+_PROMPT_CACHE_MIB = 1024  # for the conversations that are waiting for their turn
+
+
+class Server:
+    """One loaded model, on a free port of 127.0.0.1 that answers only to `key`."""
+
+    def __init__(self, path: Path, window: int, template: str) -> None:
+        self.key = secrets.token_urlsafe()
+        params = xllamacpp.CommonParams()
+        params.model.path, params.n_ctx, params.chat_template = str(path), window, template
+        params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [self.key]
+        params.verbosity, params.ui, params.warmup = _SILENT, False, False
+        params.n_batch = params.n_ubatch = _BATCH
+        params.cache_ram_mib = _PROMPT_CACHE_MIB
+        _preload(path)
+        try:
+            running: list[Any] = [xllamacpp.Server(params)]
+        except RuntimeError as error:
+            raise ProviderError(
+                f"llama.cpp cannot load {path} with a window of {window} tokens: the file is "
+                "damaged or of an unknown architecture, or there is too little memory"
+            ) from error
+        self.url = f"{running[0].listening_address}/v1"
+        # The server stops when its last reference goes. A finalizer also runs at exit.
+        self.close = weakref.finalize(self, running.clear)
+
+
+def _preload(path: Path) -> None:
+    """Bring the file into the page cache, as the binding holds the GIL while it loads."""
+    with path.open("rb", buffering=0) as file:
+        block = bytearray(1 << 22)
+        while file.readinto(block):
+            pass
