@@ -1,11 +1,73 @@
-"""To be written."""
+"""Runs a local model inside the process: `embedded/default`, a GGUF file or a Hugging Face repo."""
 
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta, Struct
+
+from agentm.core.abi.events import DecideTurnActionEvent, RunStartEvent, Stop
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.ports import Model, ModelResolver
+
+if TYPE_CHECKING:
+    from agentm.core.lib.embedded.engine import Engine
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        max_repeats: End a run when an embedded model has had the same results from the same
+            calls this many times.
+    """
+
+    max_repeats: Annotated[int, Meta(ge=2)] = 4
+
 
 MANIFEST = ExtensionManifest(
-    name="llm_embedded", version="0.1.0", provides_role=("provider.embedded",)
+    name="llm_embedded", version="0.1.0", provides_role=("provider.embedded",), config=Config
 )
 
 
-def install(api: ExtensionAPI, config: object) -> None:
-    pass
+def install(api: ExtensionAPI, config: Config) -> None:
+    seen: Counter[int] = Counter()
+
+    @cache
+    def engine() -> "Engine":
+        from agentm.core.lib.embedded.engine import Engine
+
+        return Engine(api)
+
+    def stop_circling(event: DecideTurnActionEvent) -> Stop | None:
+        """A small model can go round in circles, and no bill ever ends its run."""
+        if not (event.results and event.reply.model.startswith("embedded/")):
+            return None
+        calls = tuple((call.name, repr(call.arguments)) for call in event.reply.calls)
+        seen[turn := hash((calls, *(result.text for result in event.results)))] += 1
+        if seen[turn] < config.max_repeats:
+            return None
+        detail = f"The model called {calls[0][0]} {seen[turn]} times with the same result."
+        return Stop("limit", f"{detail} Try a simpler request or a larger model.", failed=True)
+
+    api.register_provider("embedded", lambda request, on_delta: engine().send(request, on_delta))
+    api.wrap_port(ModelResolver, lambda inner: Measuring(inner, engine))
+    api.bus.subscribe(RunStartEvent, lambda _: seen.clear())
+    api.bus.subscribe(DecideTurnActionEvent, stop_circling)
+
+
+class Measuring:
+    """Adds an embedded model's real window to what a resolver knows."""
+
+    def __init__(self, inner: ModelResolver, engine: "Callable[[], Engine]") -> None:
+        self._inner, self._engine = inner, engine
+
+    def default(self) -> str:
+        return self._inner.default()
+
+    def names(self) -> Sequence[str]:
+        return self._inner.names()
+
+    def resolve(self, model: str | Model) -> Model:
+        model = self._inner.resolve(model)
+        return self._engine().measured(model) if model.provider == "embedded" else model

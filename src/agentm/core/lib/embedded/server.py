@@ -1,13 +1,14 @@
 """Runs llama.cpp's server inside this process."""
 
+import asyncio
 import secrets
 import weakref
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
-
-import xllamacpp  # type: ignore[import-untyped]
 
 from agentm.core.abi.errors import ProviderError
+from agentm.core.lib.calling import in_thread
 
 _SILENT = -1
 _BATCH = 64  # stopping waits for a batch to end, and a CPU reads only dozens of tokens a second
@@ -17,17 +18,21 @@ _PROMPT_CACHE_MIB = 1024  # for the conversations that are waiting for their tur
 class Server:
     """One loaded model, on a free port of 127.0.0.1 that answers only to `key`."""
 
-    def __init__(self, path: Path, window: int, template: str) -> None:
+    def __init__(self, path: Path, window: int, template: Path | None) -> None:
+        import xllamacpp  # type: ignore[import-untyped]
+
         self.key = secrets.token_urlsafe()
         params = xllamacpp.CommonParams()
-        params.model.path, params.n_ctx, params.chat_template = str(path), window, template
+        params.model.path, params.n_ctx = str(path), window
         params.hostnames, params.port, params.api_keys = ["127.0.0.1"], 0, [self.key]
         params.verbosity, params.ui, params.warmup = _SILENT, False, False
         params.n_batch = params.n_ubatch = _BATCH
         params.cache_ram_mib = _PROMPT_CACHE_MIB
-        _preload(path)
+        if template:
+            params.chat_template = template.read_text()
+            params.sampling.temp = 0  # a model that needs our template strays at any other
         try:
-            running: list[Any] = [xllamacpp.Server(params)]
+            running = [xllamacpp.Server(params)]
         except RuntimeError as error:
             raise ProviderError(
                 f"llama.cpp cannot load {path} with a window of {window} tokens: the file is "
@@ -36,6 +41,18 @@ class Server:
         self.url = f"{running[0].listening_address}/v1"
         # The server stops when its last reference goes. A finalizer also runs at exit.
         self.close = weakref.finalize(self, running.clear)
+
+
+@asynccontextmanager
+async def serve(path: Path, window: int, template: Path | None) -> AsyncIterator[Server]:
+    """Serve a model with the given chat template, or else with its own."""
+    await in_thread(_preload, path)
+    # In a thread that is waited for, since a process that exits in mid-load would crash.
+    server = await asyncio.to_thread(Server, path, window, template)
+    try:
+        yield server
+    finally:
+        server.close()
 
 
 def _preload(path: Path) -> None:
