@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 from agentm.core.abi.entries import Entry, Note
@@ -12,14 +11,13 @@ from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.messages import Text, ToolResult, well_formed
 from agentm.core.abi.operations import FileOperations
 from agentm.core.lib.calling import in_thread
+from agentm.core.lib.diffs import unified_diff
 from agentm.core.lib.output import explained, shown
 from agentm.core.lib.shared import named_lock
 
 WRITE_LOCK = "files"
 LARGEST_FILE = 20_000_000  # bytes that can be held whole, and so changed
 SMALL_FILE = 128 * 1024  # bytes that are read sooner than a thread starts
-_LONGEST_DIFF = 20_000  # characters
-_MOST_COMPARED = 2_000  # lines of each side, since difflib can take quadratic time
 
 
 async def after_writes() -> None:
@@ -32,6 +30,17 @@ async def read_whole(files: FileOperations, path: str) -> bytes:
     """All of a file, or `LARGEST_FILE` bytes and one more."""
     data = await files.read(path, SMALL_FILE)
     return data if len(data) < SMALL_FILE else await files.read(path, LARGEST_FILE + 1)
+
+
+def is_binary(data: bytes) -> bool:
+    return b"\0" in data[:8000]  # as git judges
+
+
+def with_endings_of(model: bytes, data: bytes) -> bytes:
+    """`data` with CRLF endings, if most lines of `model` have them."""
+    if 2 * model.count(b"\r\n") > model.count(b"\n"):
+        return data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+    return data
 
 
 def sighting(path: str, data: bytes) -> dict[str, str]:
@@ -67,7 +76,7 @@ class Changer:
                 await api.bus.publish(MutationEvent(api.session.id, resolved, before, after))
         # A note, since the result is logged only after the next writer has the lock.
         await api.session.append(Note("seen", sighting(resolved, after)))
-        name = well_formed(shown(api.session, resolved))
+        [name] = shown(api.session, resolved)
         diff = await in_thread(unified_diff, name, before or b"", after)
         return ToolResult((Text(summary),), details={"path": well_formed(resolved), "diff": diff})
 
@@ -94,15 +103,3 @@ class Changer:
                 self._seen[data["path"]] = data["seen"]
         self._scanned, self._last = len(entries), entries[-1] if entries else None
         return self._seen
-
-
-def unified_diff(name: str, before: bytes, after: bytes) -> str:
-    """The change for a person to read, cut short if it is long."""
-    import difflib
-    import re
-
-    old, new = (re.findall(".*\n|.+", data.decode(errors="replace")) for data in (before, after))
-    same = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), None)
-    skipped = max((min(len(old), len(new)) if same is None else same) - 3, 0)
-    lines = difflib.unified_diff(old[skipped:], new[skipped:], f"a/{name}", f"b/{name}")
-    return "".join(islice(lines, _MOST_COMPARED))[:_LONGEST_DIFF]

@@ -7,17 +7,18 @@ from contextlib import contextmanager
 
 from agentm.core.abi.errors import ToolError
 from agentm.core.abi.extension import ExtensionAPI, Session
+from agentm.core.lib.tokens import window_of
 
 MOST_CHARACTERS = 30_000
 NOTE_ROOM = 400  # of a budget, for saying what was left out
 MOST_IN_SPILL = 10_000_000  # characters
-_LEAST_CHARACTERS = 2_000
+LEAST_CHARACTERS = 2_000
 
 
 def budget(session: Session, most: int = MOST_CHARACTERS) -> int:
     """The characters that one result may have: about a quarter of a small model's window."""
-    window = session.resolve_model(session.model).context_window
-    return min(most, max(window, _LEAST_CHARACTERS)) if window else most
+    window = window_of(session)
+    return min(most, max(window, LEAST_CHARACTERS)) if window else most
 
 
 async def capped(api: ExtensionAPI, text: str, limit: int) -> str:
@@ -27,7 +28,8 @@ async def capped(api: ExtensionAPI, text: str, limit: int) -> str:
     room = budget(api.session) - NOTE_ROOM
     try:
         kept = _folded(_ends(text, MOST_IN_SPILL, "not kept"), room).encode(errors="replace")
-        where = f"read them in {shown(api.session, await api.get_operations().files.spill(kept))}"
+        [file] = shown(api.session, await api.get_operations().files.spill(kept))
+        where = f"read them in {file}"
     except OSError as error:
         where = f"they could not be saved: {error.strerror}"
     return _ends(text, limit - NOTE_ROOM, where)
@@ -54,9 +56,10 @@ def _folded(text: str, width: int) -> str:
     )
 
 
-def shown(session: Session, path: str) -> str:
-    """A path as the model would write it: from the project's folder, if it is inside."""
-    return path.removeprefix(os.path.join(session.cwd, ""))
+def shown(session: Session, *paths: str) -> list[str]:
+    """Paths as the model would write them: from the project's folder, if they are inside."""
+    folder = os.path.join(session.cwd, "")
+    return [path.removeprefix(folder) for path in paths]
 
 
 def fitting(lines: Sequence[str], limit: int) -> Sequence[str]:

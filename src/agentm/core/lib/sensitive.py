@@ -1,11 +1,12 @@
-"""What the model should not get unasked: secret files, credentials, and files that run later."""
+"""The shell's environment, which holds no credential."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from agentm.core.abi.extension import Session
+from agentm.core.lib.user_config import read_config
 
 _CREDENTIAL = (
     r"(?i)API_?KEY|BEARER|(^|_)(KEY|TOKEN|SECRET|PAT|CREDENTIALS?)$|PASS(WORD|WD|PHRASE)$"
@@ -33,7 +34,7 @@ def shell_environment(session: Session, passed: Sequence[str] = ()) -> dict[str,
 
     What only a `.env` file sets is left out, since reading that file takes approval.
     """
-    keys = set(_keys(session))
+    keys = _keys(session)
     return {
         name: value
         for name, value in os.environ.items()
@@ -42,6 +43,12 @@ def shell_environment(session: Session, passed: Sequence[str] = ()) -> dict[str,
     } | _UNATTENDED
 
 
-def _keys(session: Session) -> Iterator[str]:
+def _keys(session: Session) -> set[str]:
+    """The key of every profile, whatever its variable is called."""
     model = session.resolve_model(session.model)
-    yield from filter(None, [model.api_key, session.env.get(model.api_key_env or "")])
+    keys = [model.api_key, session.env.get(model.api_key_env or "")]
+    for profile in (read_config(session.home).section("models", dict) or {}).values():
+        if isinstance(profile, dict):
+            keys += [profile.get("api_key"), session.env.get(str(profile.get("api_key_env")))]
+    # A stand-in such as "x" for a local server is no secret, and may be any variable's value.
+    return {key for key in keys if isinstance(key, str) and len(key) >= 6}

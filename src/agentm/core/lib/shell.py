@@ -31,7 +31,7 @@ signal KILL && signal KILL
 """
 
 
-class _Reaper:
+class Reaper:
     def __init__(self, mark: str) -> None:
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _REAPER, mark],
@@ -66,11 +66,11 @@ class LocalBashOperations:
     ) -> None:
         self._cwd, self._environment, self._prefix = cwd, environment, prefix
         self._mark = f"AGENTM_SHELL_{os.urandom(6).hex()}"
-        self._reaper: _Reaper | None = None
+        self._reaper: Reaper | None = None
         self._groups: dict[int, asyncio.Task[None] | None] = {}  # each with the task that tends it
 
     async def run(self, command: str, on_output: OnOutput) -> int:
-        self._reaper = self._reaper or _Reaper(self._mark)
+        self._reaper = self._reaper or Reaper(self._mark)
         serial = os.urandom(4).hex()
         process, output = self._spawn(command, serial)
         self._groups[process.pid] = None
@@ -83,7 +83,7 @@ class LocalBashOperations:
             if data := _read(output):
                 await on_output(data)
         except BaseException:
-            reaper = _Reaper(f"{self._mark}={serial}")
+            reaper = Reaper(f"{self._mark}={serial}")
             reaper.watch(process.pid)
             await reaper.reap()
             raise

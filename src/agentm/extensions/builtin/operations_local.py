@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.operations import Line, Operations
-from agentm.core.lib import files
+from agentm.core.lib import files, ripgrep
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.changes import SMALL_FILE
 from agentm.core.lib.sensitive import shell_environment
@@ -53,10 +53,10 @@ class LocalFileOperations:
         return await in_thread(files.list_folder, path)
 
     def find(self, root: str, glob: str) -> AsyncGenerator[Sequence[str]]:
-        raise NotImplementedError
+        return ripgrep.find(root, glob)
 
     def grep(self, root: str, glob: str, pattern: str, context: int) -> AsyncGenerator[Line]:
-        raise NotImplementedError
+        return ripgrep.grep(root, glob, pattern, context)
 
 
 class LocalOperations(NamedTuple):

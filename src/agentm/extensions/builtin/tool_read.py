@@ -10,7 +10,7 @@ from agentm.core.abi.errors import ToolError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Image, Text, ToolResult
 from agentm.core.abi.operations import FileOperations
-from agentm.core.lib.changes import LARGEST_FILE, after_writes, read_whole, sighting
+from agentm.core.lib.changes import LARGEST_FILE, after_writes, is_binary, read_whole, sighting
 from agentm.core.lib.output import NOTE_ROOM, budget, explained
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -49,7 +49,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
             details = sighting(resolved, data) if len(data) <= LARGEST_FILE else None
             if image := _as_image(path, data, config.max_image_bytes):
                 return ToolResult((Text(f"The image {path}:"), image), details=details)
-            if b"\0" in data[:8000]:
+            if is_binary(data):
                 utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
                 kind = "UTF-16 or UTF-32; convert it with iconv" if utf16 else "a binary file"
                 raise ToolError(f"{path} is {kind}.")

@@ -4,9 +4,10 @@ import codecs
 
 from msgspec import Struct
 
+from agentm.core.abi.errors import ToolError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import ToolResult
-from agentm.core.lib.changes import WRITE_LOCK, Changer
+from agentm.core.lib.changes import WRITE_LOCK, Changer, with_endings_of
 
 
 class Config(Struct, frozen=True):
@@ -31,6 +32,10 @@ def install(api: ExtensionAPI, config: Config) -> None:
         """Create a file, or replace all of one that you have read."""
 
         def revise(before: bytes | None) -> tuple[bytes, str]:
+            if before and "\ufffd" in content and "\ufffd".encode() not in before:
+                raise ToolError(
+                    f"\ufffd would replace bytes of {path} that are not UTF-8; use edit."
+                )
             after = _in_style_of(before or b"", content.encode())
             verb = "Created" if before is None else "Replaced"
             return after, f"{verb} {path} ({len(after):,} bytes)."
@@ -40,8 +45,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
 
 def _in_style_of(old: bytes, new: bytes) -> bytes:
     """Keep the BOM and the CRLF endings, which `read` does not show."""
-    if 2 * old.count(b"\r\n") > old.count(b"\n"):
-        new = new.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+    new = with_endings_of(old, new)
     if old.startswith(codecs.BOM_UTF8):
         new = codecs.BOM_UTF8 + new.removeprefix(codecs.BOM_UTF8)
     return new

@@ -1,0 +1,125 @@
+"""Searching with ripgrep, in a process of its own, which can be confined and stopped."""
+
+import asyncio
+import os
+import re
+import shutil
+import signal
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+from agentm.core.abi.errors import ToolError
+from agentm.core.abi.operations import Line
+
+MOST_IN_FILE = 2_000  # matches, since ripgrep holds all of one file's output in memory
+_MOST_GLOBS = 100
+
+# Output is read by lines, so a name with a newline could pass for another file's.
+_WALK = ("--no-config", "--hidden", "--glob=!.git", "--glob=!*\n*", "--no-messages")
+_SHOW = (
+    *("--null", "--with-filename", "--line-number", "--no-heading", "--no-context-separator"),
+    *("--crlf", "--no-mmap", "--engine=auto", f"--max-count={MOST_IN_FILE}"),
+    *("--max-columns=400", "--max-columns-preview"),
+)
+
+
+def program() -> str:
+    """The system's ripgrep, else the one installed with agentm. A project can sway only PATH."""
+    import sysconfig
+
+    folders = [
+        os.defpath,
+        sysconfig.get_path("scripts"),
+        *filter(os.path.isabs, os.get_exec_path()),
+    ]
+    if found := shutil.which("rg", path=os.pathsep.join(folders)):
+        return found
+    raise ToolError("ripgrep is missing: install agentm again, or put `rg` on the PATH.")
+
+
+async def find(root: str, glob: str, prefix: Sequence[str] = ()) -> AsyncGenerator[Sequence[str]]:
+    options, fits = _selection(root, glob)
+    async with aclosing(_run(prefix, "--files", *options, "--", root)) as batches:
+        async for batch in batches:
+            yield list(filter(fits, os.fsdecode(batch).split("\n")))
+
+
+async def grep(
+    root: str, glob: str, pattern: str, context: int, prefix: Sequence[str] = ()
+) -> AsyncGenerator[Line]:
+    options, fits = _selection(root, glob)
+    search = (*_SHOW, *options, f"--context={context}", "--regexp", pattern, "--", root)
+    async with aclosing(_run(prefix, *search)) as batches:
+        async for batch in batches:
+            for name, number, mark, text in re.findall(rb"(?m)^([^\0\n]+)\0(\d+)(.)(.*)", batch):
+                if fits(path := os.fsdecode(name)):
+                    text = text.removesuffix(b"\r").decode(errors="replace")
+                    yield Line(path, int(number), text, mark == b":")
+
+
+def _selection(root: str, glob: str) -> tuple[list[str], Callable[[str], object]]:
+    """Options that choose the files, and a test of each path for what they cannot say."""
+    in_git = any(os.path.exists(folder / ".git") for folder in Path(root, "_").parents)
+    # Inside a repository, this option would let a .gitignore above it count.
+    options = [*_WALK] if in_git else [*_WALK, "--no-require-git"]
+    glob = glob.removeprefix(root + "/").removeprefix("./")
+    if not glob:
+        return options, bool
+    # The option --glob would bring ignored files back. A file type does not, but sees no folders.
+    globs = _expanded(re.sub(r"/(\*\*)?$", "/**/*", glob.removeprefix("!")))
+    if glob[0] != "!":
+        names = {each.rpartition("/")[2].replace(":", "?") for each in globs}
+        options += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
+        if not re.search("[/:]", glob.removeprefix("**/")):
+            return options, bool
+    from pathspec import GitIgnoreSpec
+
+    # The NUL at each end keeps a glob from fitting a folder, and so all that is below it.
+    spec = GitIgnoreSpec.from_lines([f"{each}\0" for each in globs], backend="simple")
+    start, negated = len(os.path.join(root, "")), glob[0] == "!"
+    return options, lambda path: spec.match_file(f"{path[start:] or path}\0") != negated
+
+
+def _expanded(glob: str) -> list[str]:
+    """`*.{c,h}` is `*.c` and `*.h`."""
+    globs = [glob]
+    while braces := re.search(r"\{([^{}]*)\}", globs[0]):
+        before, after = globs[0][: braces.start()], globs.pop(0)[braces.end() :]
+        globs += [before + choice + after for choice in braces[1].split(",")]
+        globs.sort(key=lambda each: "{" not in each)
+        if len(globs) > _MOST_GLOBS:
+            raise ToolError(f"The glob has over {_MOST_GLOBS} alternatives.")
+    return globs
+
+
+async def _run(prefix: Sequence[str], *arguments: str) -> AsyncGenerator[bytes]:
+    """ripgrep's output, in batches of whole lines. Closing the generator stops it."""
+    process = await asyncio.create_subprocess_exec(
+        *prefix,
+        program(),
+        *arguments,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+        start_new_session=True,
+    )
+    assert process.stdout and process.stderr
+    complaint = asyncio.ensure_future(process.stderr.read())
+    try:
+        rest = b""
+        while data := await process.stdout.read(1 << 20):
+            batch, _, rest = (rest + data).rpartition(b"\n")
+            if batch:
+                yield batch
+        # The status is 2 for an unreadable file as well, but that has no message.
+        status, message = await process.wait(), (await complaint).decode(errors="replace")
+        if status not in (0, 1, 2) or (status and message):
+            raise ToolError(message.strip()[:2000] or f"ripgrep ended with status {status}.")
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        await process.stdout.read()
+        await asyncio.wait([complaint])
+        await process.wait()

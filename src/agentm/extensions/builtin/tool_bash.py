@@ -1,0 +1,119 @@
+"""Gives the model `bash`, with live output, and `job` for what it runs in the background."""
+
+import errno
+from itertools import count
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from agentm.core.abi.errors import ToolError
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import Outcome, Text, ToolResult
+from agentm.core.abi.tool import ToolContext
+from agentm.core.lib.calling import gather
+from agentm.core.lib.changes import after_writes
+from agentm.core.lib.jobs import Job
+from agentm.core.lib.output import budget, capped
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        timeout_seconds: How long a command may run, when the model gives no `timeout`.
+        max_timeout_seconds: The longest `timeout` that the model can get.
+        max_jobs: How many background jobs a session may have at once.
+    """
+
+    timeout_seconds: Annotated[float, Meta(gt=0)] = 120
+    max_timeout_seconds: Annotated[float, Meta(gt=0)] = 1800
+    max_jobs: Annotated[int, Meta(ge=0)] = 16
+
+
+MANIFEST = ExtensionManifest(
+    name="tool_bash", version="0.1.0", requires=("operations",), config=Config
+)
+
+_FIRST_LOOK = 0.2  # seconds for a background job to fail in, so that the model hears at once
+
+
+class _Shell:
+    def __init__(self, api: ExtensionAPI, config: Config) -> None:
+        self._api, self._config = api, config
+        self._jobs: dict[int, Job] = {}
+        self._ids = count(1)
+
+    async def bash(
+        self,
+        context: ToolContext,
+        command: str,
+        timeout: float | None = None,
+        background: bool = False,
+    ) -> ToolResult:
+        """Run a command in a new shell in the project folder, with no input. timeout is in
+        seconds. For servers and watchers set background, then use job."""
+        seconds = self._bounded(timeout or 0) or self._config.timeout_seconds
+        await after_writes()
+        if background:
+            return await self._start(command)
+        job = Job(self._api.get_operations().bash, command, context.write)
+        try:
+            await job.wait(seconds)
+        finally:
+            await job.stop()
+        late = f"Timed out after {seconds:g} s, and was stopped. Raise timeout, or set background."
+        return await self._report(job, late, failed=True)
+
+    async def job(self, id: int, wait: float = 0, stop: bool = False) -> ToolResult:
+        """Get a background job's new output, after waiting up to wait seconds for its end."""
+        if not (job := self._jobs.get(id)):
+            raise ToolError(f"There is no job {id}; jobs do not survive a restart. {self._list()}")
+        await job.wait(self._bounded(wait))
+        if stop:
+            await job.stop()
+        if not job.running:
+            self._jobs.pop(id, None)
+        state = "is running" if job.running else "was stopped"
+        return await self._report(job, f"Job {id} {state}.", ended=f"Job {id} has ended. ")
+
+    async def close(self) -> None:
+        await gather(job.stop() for job in self._jobs.values())
+
+    async def _start(self, command: str) -> ToolResult:
+        if len(self._jobs) >= self._config.max_jobs:
+            raise ToolError(f"There are too many jobs; stop one first. {self._list()}")
+        id = next(self._ids)
+        self._jobs[id] = Job(self._api.get_operations().bash, command)
+        return await self.job(id, _FIRST_LOOK)
+
+    async def _report(
+        self, job: Job, unfinished: str, *, ended: str = "", failed: bool = False
+    ) -> ToolResult:
+        try:
+            status = job.status
+        except OSError as error:
+            advice = " Write it to a file and run that." if error.errno == errno.E2BIG else ""
+            raise ToolError(f"The command could not start: {error}.{advice}") from None
+        text = job.take()
+        if status != 0 or ended or not text.strip():
+            note = unfinished if status is None else f"{ended}Exit status {status}."
+            text = "\n".join(filter(None, [text.removesuffix("\n"), f"[{note}]"]))
+        text = await capped(self._api, text, budget(self._api.session))
+        failed = failed if status is None else status != 0
+        outcome: Outcome = "error" if failed else "ok"
+        return ToolResult((Text(text),), outcome=outcome, details={"exit_status": status})
+
+    def _bounded(self, seconds: float) -> float:
+        if seconds < 0:
+            raise ToolError("A time cannot be negative.")
+        return min(seconds, max(self._config.max_timeout_seconds, self._config.timeout_seconds))
+
+    def _list(self) -> str:
+        jobs = [f"{id} ({job.command[:60]})" for id, job in self._jobs.items()]
+        return f"Jobs: {', '.join(jobs) or 'none'}."
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    shell = _Shell(api, config)
+    api.register_tool(shell.bash, effects=["execute"], command="command")
+    api.register_tool(shell.job, effects=["read"])  # it can only end what was allowed to start
+    api.defer(shell.close)

@@ -1,0 +1,85 @@
+"""Gives the model `grep`: lines by a regular expression, from the files that it may read."""
+
+import os
+from contextlib import aclosing
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from agentm.core.abi.errors import ToolError
+from agentm.core.abi.events import Deny, FileAccessEvent
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.operations import Line
+from agentm.core.lib.output import shown
+from agentm.core.lib.searching import Search
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        timeout_seconds: When to stop and report what was found.
+        max_lines: How many lines to find before stopping.
+    """
+
+    timeout_seconds: Annotated[float, Meta(gt=0)] = 30
+    max_lines: Annotated[int, Meta(ge=1, lt=2000)] = 1000
+
+
+MANIFEST = ExtensionManifest(
+    name="tool_grep", version="0.1.0", requires=("operations",), config=Config
+)
+
+_MOST_CONTEXT = 50
+_MOST_NAMED = 10
+
+
+class _Screen:
+    """Passes a file if the gates object to it no more than to the root, which the user allowed."""
+
+    def __init__(self, api: ExtensionAPI, root: str, spelt: str) -> None:
+        self._api, self._root = api, root
+        self._named = os.path.normpath(os.path.join(api.session.cwd, os.path.expanduser(spelt)))
+        self._allowed: set[str] | None = None
+        self.verdicts = {root: True}
+
+    async def passes(self, path: str) -> bool:
+        if path not in self.verdicts:
+            if self._allowed is None:
+                self._allowed = await self._objections(self._root) or set()
+            objections = await self._objections(path)
+            self.verdicts[path] = objections is not None and objections <= self._allowed
+        return self.verdicts[path]
+
+    async def _objections(self, path: str) -> set[str] | None:
+        named = os.path.normpath(f"{self._named}/{path.removeprefix(self._root)}")
+        event = FileAccessEvent(self._api.session.id, path, named, "read")
+        verdict = await self._api.bus.judge(event)
+        return None if isinstance(verdict, Deny) else {ask.reason for ask in verdict}
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    @api.register_tool(effects=["read"], paths=["path"], repeatable=True)
+    async def grep(pattern: str, path: str = ".", glob: str = "", context: int = 0) -> str:
+        """Search files for a regex (ripgrep); (?i) ignores case. glob picks files, as *.py."""
+        if not 0 <= context <= _MOST_CONTEXT:
+            raise ToolError(f"context must be from 0 to {_MOST_CONTEXT} lines.")
+        search, files = Search(api, config.timeout_seconds), api.get_operations().files
+        found: list[Line] = []
+        async with search.under(path) as root:
+            screen = _Screen(api, root, path)
+            async with aclosing(files.grep(root, glob, pattern, context)) as lines:
+                async for line in lines:
+                    if not await screen.passes(line.path):
+                        continue
+                    if len(found) == config.max_lines:
+                        search.stopped(f"{len(found):,} lines")
+                        break
+                    found.append(line)
+        if guarded := sorted(file for file, passed in screen.verdicts.items() if not passed):
+            names = ", ".join(shown(api.session, *guarded[:_MOST_NAMED]))
+            search.notes.append(f"[Left out {len(guarded)} guarded file(s): {names}]")
+        return await search.report(shown(api.session, *map(_format, sorted(found))))
+
+
+def _format(line: Line) -> str:
+    return (":" if line.matched else "-").join([line.path, str(line.number), line.text])
