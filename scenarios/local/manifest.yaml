@@ -7,7 +7,8 @@ extensions:
       text: |
         You are a coding agent. Use the tools to look at the project and to change it.
         Read a file before you edit it. Make the smallest change that does the job, in the
-        project's style, and check it by running the code or its tests. Answer briefly, and say
+        project's style, and check it by running the code or its tests. Prefer the file tools
+        to bash, which may need approval; do not work around a refusal. Answer briefly, and say
         what you did not verify.
   - module: agentm.extensions.builtin.operations_local
   - module: agentm.extensions.builtin.tool_read

@@ -73,12 +73,25 @@ def _selection(root: str, glob: str) -> tuple[list[str], Callable[[str], object]
         options += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
         if not re.search("[/:]", glob.removeprefix("**/")):
             return options, bool
+    return options, _path_test(root, globs, negated=glob[0] == "!")
+
+
+def _path_test(root: str, globs: list[str], *, negated: bool) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     # The NUL at each end keeps a glob from fitting a folder, and so all that is below it.
     spec = GitIgnoreSpec.from_lines([f"{each}\0" for each in globs], backend="simple")
-    start, negated = len(os.path.join(root, "")), glob[0] == "!"
-    return options, lambda path: spec.match_file(f"{path[start:] or path}\0") != negated
+    searches = [pattern.regex.search for pattern in spec.patterns if pattern.regex]
+    start = len(os.path.join(root, ""))
+
+    def fits(path: str) -> bool:  # called for every file, so it skips spec.match_file's layers
+        name = f"{path[start:] or path}\0"
+        for search in searches:
+            if search(name):
+                return not negated
+        return negated
+
+    return fits
 
 
 def _expanded(glob: str) -> list[str]:
