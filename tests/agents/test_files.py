@@ -189,3 +189,13 @@ def test_one_file_can_be_checked(project, home):
     assert [problem.line for problem in agent_problems(project, home, file)] == [4, 5]
     file.write_text("No header.")
     assert "no front matter" in str(agent_problems(project, home, file)[0])
+
+
+def test_a_name_with_spaces_gets_hyphens():
+    assert parse_agent(agent_text("Code Reviewer"), "a.md").name == "code-reviewer"
+
+
+async def test_a_write_to_an_added_folder_takes_approval(local):
+    session = await local(agents={"folders": ["team"]}, skills={"folders": ["lore"]})
+    for path, outcome in {"team/a.md": "unapproved", "lore/a": "unapproved", "teams": "ok"}.items():
+        assert (await session.call_tool("write", {"path": path, "content": ""})).outcome == outcome

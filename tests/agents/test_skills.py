@@ -59,6 +59,12 @@ async def test_no_other_file_can_be_had_through_a_skill(local, project, file):
     assert result.is_error and "secret" not in result.text
 
 
+async def test_a_secret_in_the_users_skill_still_takes_approval(local, home):
+    write(add_skill(home, "mail", folder="skills").parent / "credentials.json", "hunter2")
+    result = await (await local()).call_tool("skill", {"name": "mail", "file": "credentials.json"})
+    assert result.is_error and "may hold secrets" in result.text
+
+
 async def test_a_link_out_of_an_untrusted_project_is_not_read(local, project, tmp_path, warnings):
     (project / ".agents/skills").mkdir(parents=True)
     (project / ".agents/skills/a").symlink_to(add_skill(tmp_path, "a", folder="private").parent)

@@ -7,7 +7,7 @@ from pathlib import Path
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.lib.agent_format import Agent, parse_agent
 from agentm.core.lib.documents import read_text
-from agentm.core.lib.front_matter import NAME, Folder, folders
+from agentm.core.lib.front_matter import Folder, as_name, folders
 from agentm.core.lib.problems import collecting, suggest
 
 PROJECT_FOLDER = ".agentm/agents"
@@ -56,8 +56,8 @@ class Library:
         except ConfigError as error:
             self.problems += error.problems
             # It keeps its name, or another agent with more tools could stand in for it.
-            claimed = re.search(rf"""(?im)^name *: *["']?({NAME})""", text)
-            if (name := claimed[1] if claimed else file.stem) not in self.agents:
+            claimed = re.search(r"""(?im)^name *: *["']?(\w[\w. -]*)""", text)
+            if (name := as_name(claimed[1].strip()) if claimed else file.stem) not in self.agents:
                 self._broken.setdefault(name, error.problems)
             return
         first = self.agents.get(agent.name)

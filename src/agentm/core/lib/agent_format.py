@@ -32,7 +32,7 @@ _FIELDS = (
 _SYNONYMS = {"allowedtools": "tools", "thinking": "thinkinglevel", "effort": "thinkinglevel"}
 _COSMETIC = ("color", "background")
 _TOOL_NAMES = {"glob": "find", "multiedit": "edit", "task": "delegate", "agent": "delegate"}
-_ITEM = r"[\w.*?-]+(?:\([^()]*\))?"  # such as read, mcp__git__* or Bash(git diff:*)
+_ITEM = r"[\w.*?-]+(?::[\w-]+)?(?:\([^()]*\))?"  # such as read, mcp__git__* or Bash(git diff:*)
 
 
 class Agent(Struct, frozen=True, omit_defaults=True):

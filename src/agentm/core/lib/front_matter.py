@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.events import Ask, FileAccessEvent
+from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.lib.documents import parse_yaml, read_text
 from agentm.core.lib.json import encode
 
@@ -46,7 +48,7 @@ class FrontMatter(NamedTuple):
         return word == "true"
 
     def name(self, default: str = "") -> str:
-        name = self.text("name", required=not default) or default
+        name = as_name(self.text("name", required=not default) or default)
         if not re.fullmatch(NAME, name):
             fix = "Use up to 64 letters, digits, -, _ and dots, as in code-reviewer."
             raise ConfigError(self.problem("name", f"{name[:80]!r} cannot be a name", fix))
@@ -82,6 +84,11 @@ def parse_front_matter(text: str, file: str) -> FrontMatter:
             raise ConfigError(Problem(f"the key {spelt!r} appears twice", file, line))
         values[key], lines[key], written[key] = value, line, str(spelt)
     return FrontMatter(file, values, lines, written, header, body.strip())
+
+
+def as_name(written: str) -> str:
+    """`Code Reviewer` goes by code-reviewer."""
+    return "-".join(written.lower().split()) if " " in written else written
 
 
 def plain_key(key: str) -> str:
@@ -143,3 +150,17 @@ def folders(
         for path in paths
     ]
     return tuple(sorted(found, key=lambda folder: not folder.in_project))
+
+
+def guard_folders(api: ExtensionAPI, names: Collection[str], *, needs_person: bool) -> None:
+    """Ask before a write to a folder that config adds. The approval policy knows the others."""
+
+    def guard(event: FileAccessEvent) -> Ask | None:
+        places = [api.session.cwd / os.path.expanduser(name) for name in names]
+        roots = (f"{root}/".casefold() for p in places for root in (p, os.path.realpath(p)))
+        inside = any(p.casefold().startswith(r) for r in roots for p in (event.path, event.named))
+        reason = "The file is in a folder of agents or skills."
+        return Ask(reason, needs_person=needs_person) if inside and event.effect != "read" else None
+
+    if names:
+        api.bus.subscribe(FileAccessEvent, guard)

@@ -22,6 +22,7 @@ from agentm.core.lib.agent_mode import (
     logged_activation,
     warn_about,
 )
+from agentm.core.lib.front_matter import guard_folders
 from agentm.core.lib.printable import one_line
 
 
@@ -71,6 +72,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
     api.bus.subscribe(InputEvent, mode.on_input)
     api.register_command(Command("agent", "Act as an agent: /agent [NAME|off]", mode.command))
     agent_commands.register(api)
+    guard_folders(api, config.folders, needs_person=True)
 
 
 class Mode:

@@ -14,6 +14,7 @@ from agentm.core.abi.messages import Request, Text, ToolResult, UserMessage
 from agentm.core.abi.services import Skill, Skills
 from agentm.core.lib.agent_mode import active_agent
 from agentm.core.lib.documents import read_text
+from agentm.core.lib.front_matter import guard_folders
 from agentm.core.lib.listing import with_listing
 from agentm.core.lib.output import budget, capped, shown
 from agentm.core.lib.printable import one_line
@@ -82,6 +83,7 @@ def _provide(api: ExtensionAPI, config: Config) -> None:
 
     api.register_port(Skills, skills)
     api.register_command(Command("skill", "List the skills, or use one: [NAME [TEXT]]", command))
+    guard_folders(api, config.folders, needs_person=False)
     api.on_start(read_folders)
     api.on_reload(read_folders)
 
@@ -106,7 +108,7 @@ def _advertise(api: ExtensionAPI, event: RequestEvent) -> Request | None:
         return with_listing(event.request, heading, {n: s.description for n, s in skills.items()})
     if "read" in tools:
         heading = "Skills. When one fits the task, read its file first:"
-        named = {f"{n} ({shown(api.session, str(s.file))})": s for n, s in skills.items()}
+        named = {f"{n} ({shown(api.session, str(s.file))[0]})": s for n, s in skills.items()}
         return with_listing(event.request, heading, {n: s.description for n, s in named.items()})
     return None
 
@@ -132,20 +134,23 @@ def _loaded(api: ExtensionAPI, skill: Skill) -> str:
     )
     visible = (path for path in others if path != skill.file.name and "/." not in f"/{path}")
     listed = ", ".join(islice(visible, _MOST_NAMED))
-    where = f"\n\nIts folder, {shown(api.session, str(folder))}, also has: {listed}"
+    where = f"\n\nIts folder, {shown(api.session, str(folder))[0]}, also has: {listed}"
     return f"The skill {skill.name}:\n\n{instructions}{where if listed else ''}"
 
 
 async def _other_file(api: ExtensionAPI, skill: Skill, file: str) -> str:
-    """The user's skills lie outside the project, where the file tools would have to ask."""
+    """It needs no approval that the skill itself would need, as for lying outside the project."""
     folder = Path(os.path.realpath(skill.file)).parent
     path = Path(os.path.realpath(folder / file))
     if not path.is_relative_to(folder) or "/." in f"/{path.relative_to(folder).as_posix()}":
         raise ToolError(f"{file} is hidden, or outside the skill's folder.")
-    named = os.path.normpath(skill.file.parent / file)
-    verdict = await api.bus.judge(FileAccessEvent(api.session.id, str(path), named, "read"))
-    if isinstance(verdict, Deny):
-        raise ToolError(f"Refused: {verdict.reason}")
-    if verdict and skill.in_project:
-        raise ToolError(f"{verdict[0].reason} Use the read tool on {named}, which can ask.")
+    if objections := await _objections(api, path) - await _objections(api, skill.file):
+        raise ToolError(f"{' '.join(objections)} Use the read tool on {path}, which can ask.")
     return read_text(path)
+
+
+async def _objections(api: ExtensionAPI, path: Path) -> set[str]:
+    event = FileAccessEvent(api.session.id, os.path.realpath(path), str(path), "read")
+    if isinstance(verdict := await api.bus.judge(event), Deny):
+        raise ToolError(f"Refused: {verdict.reason}")
+    return {ask.reason for ask in verdict}
