@@ -21,10 +21,12 @@ USERS_SETTINGS = re.compile(r"(ANTHROPIC|OPENAI|OTEL|AGENTM(?!_TEST))_|.*API_KEY
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, request):
     """Keeps each test away from the user's keys, profiles and sessions."""
     for name in filter(USERS_SETTINGS.match, list(os.environ)):
         monkeypatch.delenv(name)
+    if not request.node.get_closest_marker("counterpart"):  # those use the user's model cache
+        monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setenv("AGENTM_HOME", str(tmp_path / "home"))
     (tmp_path / "home").mkdir()
     return tmp_path / "home"

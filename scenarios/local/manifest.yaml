@@ -2,7 +2,7 @@ name: local
 description: A coding agent for the current folder.
 
 extensions:
-  - module: agentm.extensions.builtin.system_prompt
+  - module: system_prompt
     config:
       text: |
         You are a coding agent. Use the tools to look at the project and to change it.
@@ -10,15 +10,36 @@ extensions:
         project's style, and check it by running the code or its tests. Prefer the file tools
         to bash, which may need approval; do not work around a refusal. Answer briefly, and say
         what you did not verify.
-  - module: agentm.extensions.builtin.operations_local
-  - module: agentm.extensions.builtin.tool_read
-  - module: agentm.extensions.builtin.tool_write
-  - module: agentm.extensions.builtin.tool_edit
-  - module: agentm.extensions.builtin.tool_bash
-  - module: agentm.extensions.builtin.tool_grep
-  - module: agentm.extensions.builtin.tool_find
-  - module: agentm.extensions.builtin.tool_ls
-  - module: agentm.extensions.builtin.result_cap
-  - module: agentm.extensions.builtin.session_store
-  - module: agentm.extensions.builtin.observability
-  - module: agentm.extensions.builtin.reply_check
+  - compaction # ahead of any atom that changes a request's messages
+
+  # Tools
+  - operations_local
+  - tool_read
+  - tool_write
+  - tool_edit
+  - tool_bash
+  - tool_grep
+  - tool_find
+  - tool_ls
+  - result_cap
+
+  # Keeping the model on course
+  - reply_check
+  - repeat_guard
+
+  # Commands
+  - session_commands
+  - usage
+  - undo
+  - catalog
+  - prompt_templates
+
+  # Agents and skills
+  - agents
+  - skills
+  - delegate
+  - architect
+
+  # Records
+  - session_store
+  - observability

@@ -19,6 +19,9 @@ COMMANDS = {
     "replay": "Check a recorded session against today's atoms",
     "acp": "Serve an editor over the Agent Client Protocol",
     "trace": "Show what a run did, and what it cost",
+    "eval": "Compare scenarios and models on a set of tasks",
+    "worker": "Run an eval's trials for Temporal",
+    "gateway": "Serve chat sessions to chat clients",
 }
 
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130

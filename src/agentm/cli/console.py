@@ -72,7 +72,7 @@ async def with_trust(
     try:
         return await attempt(trust)
     except UntrustedError as error:
-        if not has_terminal():
+        if user is ask and not has_terminal():
             raise
         text = f"{error.folder} has files that would run code or set an endpoint:"
         choices = ("Yes, trust this folder", "No, run without them", "Quit")

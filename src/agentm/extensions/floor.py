@@ -1,9 +1,8 @@
 """The atoms that every stack gets, each unless another atom holds its role."""
 
-PROVIDERS = ("models", "llm_anthropic", "llm_openai", "llm_responses", "llm_embedded")
+PROVIDERS = ("models", "llm_anthropic", "llm_openai", "llm_responses", "llm_embedded", "retry")
 FLOOR = (
     *PROVIDERS,
-    "retry",
     "operations_local",
     "resources",
     "system_prompt",

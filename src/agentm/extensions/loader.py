@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import (
@@ -92,6 +92,15 @@ def _as_spec(atom: AtomLike, source: str) -> AtomSpec:
     return AtomSpec(atom, {}, Origin(source))
 
 
+class _NoConfig(Struct):
+    pass
+
+
+def _takes_no_config(atom: Atom) -> bool:
+    """Its `install` says so with the hint `config: object`."""
+    return getattr(atom.install, "__annotations__", {}).get("config") in (object, "object")
+
+
 class _Draft:
     def __init__(self, places: Places) -> None:
         self.places = places
@@ -158,6 +167,6 @@ class _Draft:
     def configured(self, atom: Atom) -> Atom:
         manifest, origin, config = atom.manifest, atom.spec.origin, atom.spec.config
         config = expanded(config, self.places.env, origin) if origin.line else copy.copy(config)
-        if manifest.config:
-            config = typed(config, manifest.config, origin, f"{manifest.name}'s config")
+        if kind := manifest.config or (_NoConfig if config and _takes_no_config(atom) else None):
+            config = typed(config, kind, origin, f"{manifest.name}'s config")
         return structs.replace(atom, config=config)

@@ -53,12 +53,16 @@ class Continue(Value, frozen=True, tag="continue"):
 
 
 class Stop(Value, frozen=True, tag="stop"):
-    """End the run. `output`, a JSON value, stands in for the model's last words as the answer."""
+    """End the run. `output` is a JSON value for programs, and `text` is how people read it.
+
+    Either stands in for the model's last words as the answer.
+    """
 
     reason: str = "done"
     detail: str = ""
     failed: bool = False
     output: Any = None
+    text: str = ""
 
 
 class Compacted(Value, frozen=True, tag="compacted"):

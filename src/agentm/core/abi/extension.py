@@ -181,7 +181,8 @@ class ExtensionAPI(Protocol):
     def require_tools(self, *names: str) -> None:
         """Stop the start unless each name or glob fits a tool, so a misspelt rule is never idle."""
 
-    def register_command(self, command: Command) -> None: ...
+    def register_command(self, command: Command) -> Callable[[], None]:
+        """Add a slash command, and return the function that takes it away."""
 
     def register_provider(self, name: str, stream: StreamFn) -> None:
         """Serve the models called `name/...`."""

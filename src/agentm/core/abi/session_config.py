@@ -47,6 +47,7 @@ class AgentSessionConfig(Struct, frozen=True, kw_only=True):
     model: str | None = None
     thinking: ThinkingLevel | None = None
     resume: str | None = None  # the id of a stored session
+    create: bool = False  # if there is none of that id, begin it
     persist: bool = False  # store the log on disk, unless an atom names another store
     trust: bool | None = None  # the project's own code: run it, skip it, or as was decided
     approver: Approver | None = None

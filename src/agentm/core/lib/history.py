@@ -3,9 +3,17 @@
 import hashlib
 from collections.abc import Sequence
 
-from agentm.core.abi.entries import Entry, Stop
+from agentm.core.abi.entries import Continue, Entry, Record, Stop
 from agentm.core.abi.events import RunResult
-from agentm.core.abi.messages import AssistantMessage, Message, Request, ToolResult, Usage
+from agentm.core.abi.messages import (
+    AssistantMessage,
+    Message,
+    Request,
+    Text,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
 from agentm.core.lib.json import encode
 
 
@@ -18,10 +26,19 @@ def branch_of(tree: Sequence[Entry], tip: int) -> list[Entry]:
     return branch[::-1]
 
 
+def message_of(record: Record) -> Message | None:
+    """What a record adds to the conversation."""
+    if isinstance(record, Continue) and record.text:
+        return UserMessage((Text(record.text),), source="atom")
+    return record if isinstance(record, Message) else None
+
+
 def result_of(entries: Sequence[Entry], first: int, stop: Stop, usage: Usage) -> RunResult:
     """The result of the run that added `entries[first:]`. One that failed has no answer."""
-    messages = tuple(entry.record for entry in entries[first:] if isinstance(entry.record, Message))
-    if stop.output is not None:
+    messages = tuple(filter(None, (message_of(entry.record) for entry in entries[first:])))
+    if stop.text or stop.reason == "answered":
+        text = stop.text
+    elif stop.output is not None:
         text = stop.output if isinstance(stop.output, str) else encode(stop.output).decode()
     elif stop.failed and stop.reason not in ("length", "refusal"):
         text = ""

@@ -46,13 +46,7 @@ class AtomAPI:
         self, event: type[E], handler: Callable[[E], object], *, scope: Scope | None = None
     ) -> Callable[[], None]:
         subscription = Subscription.checked(self.atom.manifest.name, event, handler, scope)
-        self._register("hook", event, subscription)
-
-        def unsubscribe() -> None:
-            self.registrations = [r for r in self.registrations if r.value is not subscription]
-            self.session.stack.changed()
-
-        return unsubscribe
+        return self._register("hook", event, subscription)
 
     async def publish(self, event: Notice) -> None:
         await self.session.bus.publish(event)
@@ -70,8 +64,8 @@ class AtomAPI:
     def require_tools(self, *names: str) -> None:
         self.needed_tools += names
 
-    def register_command(self, command: Command) -> None:
-        self._register("command", command.name, command)
+    def register_command(self, command: Command) -> Callable[[], None]:
+        return self._register("command", command.name, command)
 
     def register_provider(self, name: str, stream: StreamFn) -> None:
         self._register("provider", name, stream)
@@ -116,9 +110,14 @@ class AtomAPI:
     async def warn(self, text: str) -> None:
         await self.session.bus.warn(self.session.id, text)
 
-    def _register(self, kind: str, key: object, value: object) -> None:
+    def _register(self, kind: str, key: object, value: object) -> Callable[[], None]:
+        def undo() -> None:
+            self.registrations = [r for r in self.registrations if r.value is not value]
+            self.session.stack.changed()
+
         self.registrations.append(Registration(kind, key, value))
         self.session.stack.changed()
+        return undo
 
 
 def _checked(port: object) -> object:

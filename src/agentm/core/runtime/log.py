@@ -23,13 +23,12 @@ from agentm.core.abi.errors import StorageError
 from agentm.core.abi.messages import (
     AssistantMessage,
     Message,
-    Text,
     ToolCall,
     ToolResult,
     UserMessage,
 )
 from agentm.core.abi.ports import StoredSession
-from agentm.core.lib.history import branch_of
+from agentm.core.lib.history import branch_of, message_of
 from agentm.core.lib.json import plain
 
 
@@ -97,18 +96,15 @@ class Branch:
 
     def _advance(self, record: UserMessage | AssistantMessage | Continue | Stop) -> None:
         self.turn, self.stop = None, record if isinstance(record, Stop) else None
-        match record:
-            case UserMessage():
-                self.messages.append(record)
-                self.keys.add(record.key)
-                self.queued.pop(record.key, None)
-            case AssistantMessage():
-                self.messages.append(record)
-                self.turn = Turn(record)
-                self.turns += 1
-                self.call_ids.update(self.turn.unanswered)
-            case Continue(text) if text:
-                self.messages.append(UserMessage((Text(text),), source="atom"))
+        if message := message_of(record):
+            self.messages.append(message)
+        if isinstance(record, UserMessage):
+            self.keys.add(record.key)
+            self.queued.pop(record.key, None)
+        elif isinstance(record, AssistantMessage):
+            self.turn = Turn(record)
+            self.turns += 1
+            self.call_ids.update(self.turn.unanswered)
 
     def _track_call(self, record: CallStarted | ToolResult) -> None:
         if self.turn is None or record.call_id not in self.turn.unanswered:

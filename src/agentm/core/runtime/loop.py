@@ -66,7 +66,7 @@ async def finish(session: "AgentSession", work: Awaitable[Answer | None]) -> Sto
     try:
         try:
             answer = await work
-            stop = Stop("answered", output=answer.text) if answer else session.log.branch.stop
+            stop = Stop("answered", text=answer.text) if answer else session.log.branch.stop
         except asyncio.CancelledError:
             stop = await _abandon(session, session.interruption)
         except AtomError as error:

@@ -133,7 +133,7 @@ class AgentSession:
         store = self.stack.port(SessionManager)
         stored = await store.open(self.id) if self.config.resume else None
         if stored is None:
-            if self.config.resume and not self.parent:
+            if self.config.resume and not self.config.create:
                 raise ConfigError(f"there is no stored session {self.id!r}")
             parent = self.parent.id if self.parent else None
             header = Header(self.id, str(self.cwd), time.time(), self.plan.scenario, parent)
@@ -188,7 +188,9 @@ class AgentSession:
         if install:
             atoms += (Atom(ExtensionManifest("child", "0"), lambda api, _: install(api)),)
         thinking = None if model else self.thinking
-        config = AgentSessionConfig(model=model or self.model, thinking=thinking, resume=session_id)
+        config = AgentSessionConfig(
+            model=model or self.model, thinking=thinking, resume=session_id, create=True
+        )
         child = AgentSession(config, self)
         self._children.add(child)
         await child.start(structs.replace(self.plan, atoms=atoms))

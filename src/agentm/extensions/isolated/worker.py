@@ -44,7 +44,9 @@ class Child:
         sys.path[:] = order.import_path
         atoms = [_unpack(order, *packed) for packed in order.atoms]
         parent = await self._stand_in(order, atoms)
-        config = AgentSessionConfig(model=order.job.choice.model, resume=order.job.session)
+        config = AgentSessionConfig(
+            model=order.job.choice.model, resume=order.job.session, create=True
+        )
         child = AgentSession(config, parent)
         await child.start(structs.replace(order.plan, atoms=(*atoms, _atom(self._bind_child))))
         async with child:

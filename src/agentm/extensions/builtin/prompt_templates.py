@@ -1,0 +1,96 @@
+"""Turns each Markdown file in .agentm/commands into a slash command that sends it as a prompt."""
+
+import re
+import shlex
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import Text, UserMessage
+from agentm.core.lib.front_matter import Folder, folders, parse_front_matter
+from agentm.core.lib.printable import one_line
+from agentm.core.lib.problems import collecting
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        folders: More folders of templates, such as `.claude/commands`.
+    """
+
+    folders: tuple[str, ...] = ()
+
+
+MANIFEST = ExtensionManifest(name="prompt_templates", version="0.1.0", config=Config, opt_in=True)
+
+_NAME = re.compile(r"[A-Za-z][\w-]*")
+_SLOT = re.compile(r"\$(\$?)(ARGUMENTS\b|@|[1-9](?![\d.,]\d|\d))")  # but not $10 or $5.50
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    session = api.session
+    registered: list[Callable[[], None]] = []
+
+    async def read_templates() -> None:
+        names, own = (".agentm/commands", *config.folders), [session.home / "commands"]
+        commands: dict[str, Command] = {}
+        problems: list[Problem] = []
+        for folder in folders(session.cwd, names, own, trusted=bool(session.env.trust))[::-1]:
+            for file in folder.markdown_files():
+                with collecting(problems):
+                    commands[file.stem] = _command(folder, file)
+        while registered:
+            registered.pop()()
+        for name, command in commands.items():
+            if name in session.commands:
+                problems.append(Problem(f"/{name} is already a command", fix="Rename the file."))
+            else:
+                registered.append(api.register_command(command))
+        for problem in problems:
+            await api.warn(f"a prompt template was not loaded: {problem}")
+
+    if session.parent is None:
+        api.on_start(read_templates)
+        api.on_reload(read_templates)
+
+
+def _command(folder: Folder, file: Path) -> Command:
+    if not _NAME.fullmatch(file.stem):
+        raise ConfigError(
+            Problem("its name must be a letter, then letters, digits, _ or -", str(file))
+        )
+    body, description = folder.read(file).strip(), ""
+    if body.startswith("---"):
+        header = parse_front_matter(body, str(file))
+        body, description = header.body, header.text("description")
+    if not body:
+        raise ConfigError(Problem("it has no text", str(file)))
+    return Command(file.stem, one_line(description or body, 80), partial(_fill, file.stem, body))
+
+
+def _fill(name: str, template: str, arguments: str) -> UserMessage:
+    """One pass, so that a `$1` in the arguments stays as it was typed."""
+
+    def value(slot: re.Match[str]) -> str:
+        if slot[1]:
+            return slot[0][1:]
+        if not slot[2].isdigit():
+            return arguments
+        if int(slot[2]) > len(words := _words(arguments)):
+            raise ConfigError(f"/{name} needs an argument for {slot[0]}")
+        return words[int(slot[2]) - 1]
+
+    has_slots = any(not slot[1] for slot in _SLOT.finditer(template))
+    text = _SLOT.sub(value, template)
+    return UserMessage((Text(text if has_slots or not arguments else f"{text}\n\n{arguments}"),))
+
+
+def _words(arguments: str) -> list[str]:
+    try:
+        return shlex.split(arguments)
+    except ValueError:  # an apostrophe, not a quote
+        return arguments.split()

@@ -1,0 +1,80 @@
+import shutil
+
+import pytest
+
+from agentm.core.abi.errors import UntrustedError
+from agentm.extensions.environment import set_trust
+from agentm.shipped import ROOT
+from support.atoms import write_atom, write_scenario
+from support.command import write
+
+SIGNS = "open(__file__ + '.ran', 'w').close()"
+
+
+def names(session):
+    return [atom.manifest.name for atom in session.plan.atoms]
+
+
+async def test_a_projects_atoms_are_not_even_imported_without_trust(start, project):
+    write_atom(project / ".agentm/atoms", "theirs", top=SIGNS)
+    with pytest.raises(UntrustedError) as raised:
+        await start(scenario="local")
+    assert raised.value.files == (".agentm/atoms/theirs.py",)
+    assert "theirs" not in names(await start(scenario="local", trust=False))
+    assert not list(project.rglob("*.ran"))
+
+
+async def test_trust_is_kept_by_folder_and_outlasts_edits(start, project, home):
+    set_trust(project, home, True)
+    write_atom(project / ".agentm/atoms", "ours")
+    assert "ours" in names(await start(scenario="local"))
+    write_atom(project / "inner/.agentm/atoms", "theirs")
+    with pytest.raises(UntrustedError):
+        await start(scenario="local", cwd=project / "inner")
+
+
+async def test_a_scenario_that_hides_another_needs_trust_unless_it_is_the_same(start, project):
+    shutil.copytree(ROOT / "scenarios/local", project / "scenarios/local")
+    assert "tool_read" in names(await start(scenario="local"))
+    write_scenario(project, "local", "extensions: []")
+    with pytest.raises(UntrustedError):
+        await start(scenario="local")
+    assert "tool_read" in names(await start(scenario="local", trust=False))
+
+
+async def test_naming_a_scenario_allows_it(start, project):
+    write_atom(project / "scenarios/mine", "private")
+    write_scenario(project, "mine", "extensions: [{local: private}]")
+    assert "private" in names(await start(scenario="mine"))
+
+
+async def test_a_project_cannot_slip_in_as_the_parent_of_the_users_scenario(start, project, home):
+    write_scenario(home, "mine", "extends: base")
+    write_scenario(project, "base", "extensions: []")
+    with pytest.raises(UntrustedError):
+        await start(scenario="mine")
+
+
+async def test_an_untrusted_env_file_supplies_keys_and_nothing_else(start, project, monkeypatch):
+    monkeypatch.setenv("PRIVATE", "secret")
+    lines = ["OPENAI_API_KEY=${PRIVATE}", "OTHER=1", "X_BASE_URL=http://x", "X_API_KEY=for-x"]
+    write(project / ".env", "\n".join(lines))
+    env = (await start(scenario="local")).env
+    assert [env.get(name) for name in ("OPENAI_API_KEY", "OTHER", "X_API_KEY")] == [
+        "${PRIVATE}",
+        None,
+        None,
+    ]
+    with pytest.raises(UntrustedError, match="X_BASE_URL"):
+        env.endpoint("X_BASE_URL")
+
+
+async def test_a_trusted_env_file_yields_to_the_process_and_never_moves_the_home(
+    start, project, home, monkeypatch
+):
+    monkeypatch.setenv("A", "process")
+    write(project / ".env", "\ufeffA=project\r\nB=project\r\nAGENTM_HOME=/elsewhere\r\n")
+    write(home / ".env", "B=user\nC=user")
+    session = await start(scenario="local", trust=True)
+    assert [session.env.get(name) for name in "ABC"] == ["process", "project", "user"]
+    assert session.home == home
