@@ -1,0 +1,37 @@
+"""Rings the terminal's bell when a long run ends."""
+
+import sys
+import time
+
+from msgspec import Struct
+
+from agentm.core.abi.events import RunEndEvent, RunStartEvent
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        after_seconds: Shorter runs end in silence.
+    """
+
+    after_seconds: float = 20
+
+
+MANIFEST = ExtensionManifest(name="bell", version="0.1.0", config=Config, opt_in=True)
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    began = 0.0
+
+    def begin(event: RunStartEvent) -> None:
+        nonlocal began
+        began = time.monotonic()
+
+    def ring(event: RunEndEvent) -> None:
+        if time.monotonic() - began >= config.after_seconds and sys.stderr.isatty():
+            print("\a", end="", file=sys.stderr, flush=True)
+
+    if api.session.parent is None:
+        api.bus.subscribe(RunStartEvent, begin)
+        api.bus.subscribe(RunEndEvent, ring)
