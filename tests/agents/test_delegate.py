@@ -18,7 +18,7 @@ from agentm.core.abi.events import (
     ToolOutputEvent,
     ToolResultEvent,
 )
-from agentm.core.abi.messages import AssistantMessage, Text, ToolCall, Usage
+from agentm.core.abi.messages import AssistantMessage, Text, ToolCall, Usage, UserMessage
 from agentm.core.lib.prices import cost_of
 from agentm.testing import atom, call
 from support.agents import Cast, add_agent, delegate, gone, results, tools_of
@@ -273,6 +273,16 @@ async def test_after_a_crash_the_child_goes_on_where_it_was(local, project, home
     assert [len(request.messages) for request in second.sent("worker")] == [3]
     assert results(resumed)[0].text.startswith("Finished.\n\n[worker: 20 tokens in")
     assert not (project / "out.txt").exists()
+
+
+async def test_an_atom_that_speaks_first_leaves_the_child_its_task_and_limits(local, project):
+    def greet(api):
+        api.on_start(lambda: api.session.append(UserMessage((Text("Hello."),), source="atom")))
+
+    add_agent(project, "worker", "tools: ls")
+    await (await local(atom(greet), script=(model := Cast(root=[delegate("worker")])))).prompt("go")
+    [request] = model.sent("worker")
+    assert (request.messages[-1].text, tools_of(request)) == ("Do it.", {"ls"})
 
 
 async def test_another_branchs_call_of_the_same_id_gets_a_new_child(local):

@@ -134,6 +134,14 @@ async def test_a_failed_switch_changes_nothing(local, project, reader):
     assert (role_of(model.requests[0]), model.requests[0].model) == ("reader", "scripted/big")
 
 
+async def test_a_given_model_spares_the_key_that_the_file_would_need(local, project, warnings):
+    add_agent(project, "keyless", "model: anthropic/claude-sonnet-5")
+    session = await local(agents={"agent": "keyless"}, model="scripted/given")
+    await session.prompt("go")
+    await session.reload()
+    assert session.model == "scripted/given" and not warnings
+
+
 async def test_a_family_of_models_falls_back_to_the_session(local, project, monkeypatch):
     add_agent(project, "a", "model: sonnet")
     assert (await local(agents={"agent": "a"})).model == "scripted/model"

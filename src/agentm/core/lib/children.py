@@ -10,8 +10,10 @@ from agentm.core.abi.entries import CallStarted, Entry, ModelChoice
 from agentm.core.abi.events import RunResult
 from agentm.core.abi.extension import Session
 from agentm.core.abi.messages import AssistantMessage, Text, ToolResult, UserMessage
-from agentm.core.lib.agent_mode import Activation
+from agentm.core.lib.agent_mode import Activation, logged_activation
 from agentm.core.lib.prices import cost_of
+
+_SOURCE = "delegate"  # not the user, so a task that begins with a slash is no command
 
 
 class Job(NamedTuple):
@@ -24,11 +26,12 @@ class Job(NamedTuple):
 async def do_job(child: Session, job: Job) -> RunResult:
     """Begin the task or, if a crash cut it short, go on with it."""
     child.thinking = job.choice.thinking
-    if child.messages:
+    if logged_activation(child) != job.activation:
+        await job.activation.log(child)
+    records = (entry.record for entry in child.entries)
+    if any(isinstance(record, UserMessage) and record.source == _SOURCE for record in records):
         return await child.resume()
-    await job.activation.log(child)
-    # Not from the user, so a task that begins with a slash is never a command.
-    return await child.prompt(UserMessage((Text(job.task),), source="delegate"))
+    return await child.prompt(UserMessage((Text(job.task),), source=_SOURCE))
 
 
 class Tally(Struct):

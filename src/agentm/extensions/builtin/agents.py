@@ -101,35 +101,39 @@ class Mode:
         if name is None:
             await self.take_up_edits()
             return
-        state, choice = self.plan(name)
-        given = self.session.config  # what the user asked for goes before what a file says
-        choice = ModelChoice(given.model or choice.model, given.thinking or choice.thinking)
-        await self.switch(state, choice)
+        state, given = self.activation(name), self.session.config
+        choice = self.choice_in(state, given.model)  # the user's word goes before the file's
+        await self.switch(state, ModelChoice(choice.model, given.thinking or choice.thinking))
 
     async def take_up_edits(self) -> None:
         if (old := self.state.agent) is None or self.state.depth:
             return
         try:
-            state, choice = self.plan(old.name)
+            state = self.activation(old.name)
+            if (new := state.agent) and new != old:
+                same = (new.model, new.thinking) == (old.model, old.thinking)
+                await self.switch(state, self.choice if same else self.choice_in(state))
         except ConfigError as error:
             await self.api.warn(f"the agent {old.name} goes on as it was: {error}")
-            return
-        if (new := state.agent) and new != old:
-            same = (new.model, new.thinking) == (old.model, old.thinking)
-            await self.switch(state, self.choice if same else choice)
 
     @property
     def choice(self) -> ModelChoice:
         return ModelChoice(self.session.model, self.session.thinking)
 
-    def plan(self, name: str) -> tuple[Activation, ModelChoice]:
-        """What a switch to this agent would be. Raises `ConfigError`, with nothing changed."""
-        usual = self.state.before or self.choice
+    def activation(self, name: str) -> Activation:
         if name == "off":
-            return Activation(None), usual
+            return Activation(None)
         agent = self.api.get_port(Library).get(name)
         check_withheld(self.session, agent)
-        return Activation(name, agent, usual), choice_for(self.api, agent, usual)
+        return Activation(name, agent, before=self.state.before or self.choice)
+
+    def choice_in(self, state: Activation, model: str | None = None) -> ModelChoice:
+        usual = self.state.before or self.choice
+        if state.agent is None:
+            return ModelChoice(model or usual.model, usual.thinking)
+        if model:
+            return ModelChoice(model, state.agent.thinking or usual.thinking)
+        return choice_for(self.api, state.agent, usual)
 
     async def switch(self, state: Activation, choice: ModelChoice) -> None:
         if self.session.entries:
@@ -143,7 +147,8 @@ class Mode:
     async def command(self, name: str) -> str:
         if not (name := name or await self.select()):
             return agent_commands.listing(self.api)
-        await self.switch(*self.plan(name))
+        state = self.activation(name)
+        await self.switch(state, self.choice_in(state))
         if self.state.agent is None:
             return f"No agent is active. The model is {self.session.model}."
         return f"Now acting as {name}, on {self.session.model}."
