@@ -1,5 +1,7 @@
 """What is drawn, without a terminal."""
 
+import operator
+
 import msgspec
 import pytest
 from hypothesis import given
@@ -176,6 +178,17 @@ def test_every_theme_marks_errors_and_takes_overrides(theme):
 
     assert style.get_attrs_for_style_str("class:error") != style.get_attrs_for_style_str("")
     assert style.get_attrs_for_style_str("class:code.keyword.constant").color == "123456"
+
+
+def test_the_default_colours_can_be_read_on_white_and_on_dark_grey():
+    def luminance(colour):
+        channels = [(byte / 255) ** 2.2 for byte in bytes.fromhex(colour)]
+        return 0.05 + sum(map(operator.mul, channels, (0.2126, 0.7152, 0.0722)))
+
+    style = style_of(Settings())
+    colours = {style.get_attrs_for_style_str(f"class:{name}").color for name in THEMES["default"]}
+    for shade in map(luminance, colours - {""}):
+        assert min(luminance("ffffff") / shade, shade / luminance("1e1e1e")) > 3.4
 
 
 def test_a_command_that_looks_like_a_diff_is_shown_whole():

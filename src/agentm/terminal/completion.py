@@ -4,8 +4,7 @@ import heapq
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from itertools import islice
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,13 +32,17 @@ def suggest_files(typed: str, files: Sequence[str], folder: Path) -> list[Sugges
     return [Suggestion(path, "", _mention(path)) for path in found]
 
 
-def project_files(folder: Path) -> list[str]:
+async def project_files(folder: Path) -> list[str]:
     """What git would not ignore, with the folders that hold it."""
-    import rgapi  # type: ignore[import-untyped]
+    from agentm.core.lib.ripgrep import find
 
-    root = os.path.join(folder.resolve(), "")
-    found = rgapi.fd_iter(root=root, hidden=True, skip_dir=".git")
-    files = [str(path).removeprefix(root) for path in islice(found, _MOST_FILES)]
+    root = str(folder.resolve())
+    files: list[str] = []
+    async with aclosing(find(root, "")) as batches:
+        async for batch in batches:
+            files += (path.removeprefix(root).lstrip("/") for path in batch)
+            if len(files) >= _MOST_FILES:
+                break
     folders = {path[: slash.end()] for path in files for slash in re.finditer("/", path)}
     return [*folders, *files]
 

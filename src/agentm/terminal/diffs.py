@@ -4,7 +4,7 @@ import re
 
 from agentm.terminal.lines import Line, rows_of, styled, wrap
 
-_NAMES = re.compile(r"--- a/(.*)\n\+\+\+ b/\1\n(?=@@ )")
+_NAMES = re.compile(r"--- (?:a/)?(.+)\n\+\+\+ (?:b/)?\1\n(?=@@ )")
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,\d+)? @@")
 _STYLES = {"+": "diff-added", "-": "diff-removed"}
 

@@ -9,8 +9,8 @@ from prompt_toolkit.application import get_app
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 
+from agentm.core.abi.errors import ToolError
 from agentm.core.abi.messages import well_formed
-from agentm.core.lib.calling import in_thread
 from agentm.core.lib.home import agentm_home
 from agentm.terminal import completion
 from agentm.terminal.attachments import Pastes
@@ -73,7 +73,7 @@ class Editor:
         return completion.suggest_files(mention[1].lstrip('"'), self._files, self._folder())
 
     async def _list_files(self) -> None:
-        with suppress(OSError, ValueError):
-            self._files = await in_thread(completion.project_files, self._folder())
+        with suppress(OSError, ToolError):
+            self._files = await completion.project_files(self._folder())
         self._suggested = None, []
         get_app().invalidate()

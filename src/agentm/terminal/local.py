@@ -19,21 +19,19 @@ from agentm.core.abi.events import (
     ToolCallEvent,
     ToolOutputEvent,
 )
-from agentm.core.abi.messages import Text, ToolResult, UserMessage
+from agentm.core.abi.messages import Text, UserMessage
 from agentm.core.abi.ports import User
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.approving import approver_for
 from agentm.core.lib.calling import FAILURES, describe
-from agentm.core.lib.printable import one_line
 from agentm.core.runtime.session import AgentSession
-from agentm.terminal import switching
+from agentm.terminal import reports, switching
 from agentm.terminal.gauge import Gauge
-from agentm.terminal.protocol import Listener, Opened, Said, Shown, Status, parse_command
+from agentm.terminal.protocol import Listener, Said, Shown, parse_command
 
 Attempt = Callable[[bool | None], Awaitable[AgentSession]]
 WithTrust = Callable[[Attempt, bool | None, User], Awaitable[AgentSession]]
 
-_TAIL = 20  # messages that a resumed session shows
 _SHOWN = get_args(Shown)
 _COMMANDS = {"new": "Start a new conversation", "continue": "Go on with a run that was cut short"}
 _STORE_COMMANDS = {
@@ -71,7 +69,8 @@ class LocalBackend:
         self._listen, self._user = listen, user
         if isinstance(session := self._source, AgentSession):
             session.config = self._attended(session.config)
-            self._adopt(session, session.bus.subscribe(Notice, self._relay, scope="tree"))
+            self._unsubscribe = session.bus.subscribe(Notice, self._relay, scope="tree")
+            self._adopt(session)
         else:
             await self._switch(session)
 
@@ -136,15 +135,10 @@ class LocalBackend:
         if old:
             await asyncio.shield(old.shutdown())
 
-    def _adopt(self, session: AgentSession, unsubscribe: Callable[[], None] | None = None) -> None:
+    def _adopt(self, session: AgentSession) -> None:
         self.session, self._gauge = session, Gauge(session)
-        self._unsubscribe = unsubscribe or self._unsubscribe
-        messages = session.messages
-        first = max(len(messages) - _TAIL, 0)
-        while first and isinstance(messages[first], ToolResult):
-            first -= 1
-        self._listen(Opened(session.id, tuple(messages[first:]), first))
-        if messages and ((stop := session.log.branch.stop) is None or stop.failed):
+        self._listen(reports.opened(session))
+        if reports.cut_short(session):
             self._listen(Said(session.id, "The last run was cut short. /continue goes on with it."))
         self._measuring = self._measuring or asyncio.create_task(self._measure())
         self._changed()
@@ -179,7 +173,7 @@ class LocalBackend:
     async def _deliver(self, run: Awaitable[RunResult]) -> None:
         """Steering that came too late for a run, as during a command, gets one of its own."""
         result = await run
-        while self._steered and self._waiting() and not result.failed:
+        while self._steered and reports.waiting(self._current) and not result.failed:
             self._steered = False
             result = await self._current.resume()
         self._steered = False
@@ -205,21 +199,24 @@ class LocalBackend:
     async def _run_command(self, name: str, arguments: str) -> None:
         session = self._current
         if name == "continue":
-            if not ((stop := session.log.branch.stop) is None or stop.failed or self._waiting()):
+            if not (reports.cut_short(session) or reports.waiting(session)):
                 raise AgentmError("the last run finished, so there is nothing to continue")
             await self._deliver(session.resume())
-        elif name == "new" and session is self._source:
+        elif name == "new":
+            await self._start_afresh()
+        else:
+            choose = switching.forked if name == "fork" else switching.resumed
+            if config := await choose(session, arguments):
+                await self._switch(config)
+                self._listen(Said(session.id, f"This is session {self._current.id}."))
+
+    async def _start_afresh(self) -> None:
+        if (session := self._current) is self._source:  # its owner holds it, so it must stay
             await session.append(Note("cleared"), parent=0)
             self._adopt(session)
-            self._listen(Said(session.id, "This is a new conversation."))
-        elif name == "new":
+        else:
             await self._switch(switching.fresh(session))
-            self._listen(Said(session.id, "This is a new conversation."))
-        elif config := await (switching.forked if name == "fork" else switching.resumed)(
-            session, arguments
-        ):
-            await self._switch(config)
-            self._listen(Said(session.id, f"This is session {self._current.id}."))
+        self._listen(Said(session.id, "This is a new conversation."))
 
     # Output
 
@@ -240,25 +237,13 @@ class LocalBackend:
                 await self._gauge.update()
             self._send_status()
 
-    def _waiting(self) -> list[UserMessage]:
-        queued = self._current.log.branch.queued.values()
-        return [message for message in queued if message.source == "user"]
-
     def _send_status(self) -> None:
-        session, gauge = self._current, self._gauge
-        agents = session.notes("agent")
-        commands = {name: command.description for name, command in session.commands.items()}
-        status = Status(
-            session.id,
-            busy=self._job is not None or session.running,
-            agent=(agents and agents[-1]["name"]) or "",
-            model=session.model + (f" ({session.thinking})" if session.thinking else ""),
-            usage=gauge.usage,
-            cost=gauge.cost,
-            context=gauge.context,
-            window=gauge.window,
-            waiting=tuple(one_line(each.text, 200) for each in (*self._waiting(), *self._held)),
-            commands=commands | self._commands,
-            cwd=str(session.cwd),
+        self._listen(
+            reports.status(
+                self._current,
+                self._gauge,
+                busy=self._job is not None,
+                held=self._held,
+                commands=self._commands,
+            )
         )
-        self._listen(status)

@@ -22,7 +22,8 @@ class Menu:
         return [c for c in self.question.choices if self.filter.lower() in c.lower()]
 
     def move(self, steps: int) -> None:
-        self._index = (self._index + steps) % max(len(self.choices), 1)
+        """It stops at the ends, since one step too many past "No" must not be "Yes"."""
+        self._index = max(min(self._index + steps, len(self.choices) - 1), 0)
 
     def choose(self) -> None:
         if choices := self.choices:
@@ -71,7 +72,7 @@ def listing(
     column = max((len(label) for label, about in shown if about), default=0)
     lines = []
     for index, (label, about) in enumerate(shown, first):
-        style, mark = ("menu-current", "→ ") if index == current else ("menu", "  ")
+        style, mark = ("choice-current", "→ ") if index == current else ("choice", "  ")
         text = " ".join(label.split("\n")).ljust(column)
         lines.append(clip([styled(style, mark + text), styled("hint", f"  {about}")], width))
     if len(items) > rows:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 # All in seconds.
-_FRAME = 1 / 30
+_FRAME = 1 / 60
 _SPIN = 0.1
 _ESCAPE_WAIT = 0.03  # for the rest of a key that begins with Esc
 _PAUSE = 0.4  # in the typing, before a key can answer a question that came unasked

@@ -1,8 +1,8 @@
-"""The named styles. The default has only the terminal's own palette, so it suits any ground."""
+"""The named styles. The default has middle tones, which can be read on light and on dark."""
 
 from typing import Literal
 
-ThemeName = Literal["default", "dark", "light", "ocean", "mono"]
+ThemeName = Literal["default", "dark", "light", "ocean", "ansi", "mono"]
 
 # Every style that can be set. Those of code take pygments' token names, as in `code.name.class`.
 _MONO = {
@@ -28,8 +28,8 @@ _MONO = {
     "question": "bold",
     "prompt": "bold",
     "input-field": "",
-    "menu": "",
-    "menu-current": "bold",
+    "choice": "",
+    "choice-current": "bold",
     "spinner": "",
     "agent": "bold",
     "status": "dim",
@@ -46,7 +46,7 @@ def _coloured(
     accent: str, good: str, warm: str, bad: str, keyword: str, name: str
 ) -> dict[str, str]:
     roles = {
-        accent: "title user prompt heading bullet link inline-code menu-current spinner"
+        accent: "title user prompt heading bullet link inline-code choice-current spinner"
         " code.name.builtin code.name.decorator code.name.attribute",
         good: "success diff-added context-low code.literal.string code.generic.inserted",
         warm: "warning question context-warning code.literal.number",
@@ -62,11 +62,10 @@ def _coloured(
 
 
 THEMES: dict[ThemeName, dict[str, str]] = {
-    "default": _coloured(
-        "ansicyan", "ansigreen", "ansiyellow", "ansired", "ansimagenta", "ansiblue"
-    ),
+    "default": _coloured("#0087af", "#00875f", "#af5f00", "#d75f5f", "#af5fd7", "#5f87d7"),
     "dark": _coloured("#7dcfff", "#9ece6a", "#e0af68", "#f7768e", "#bb9af7", "#7aa2f7")
     | {"diff-added": "#b9e898 bg:#1f3524", "diff-removed": "#ffa3b3 bg:#41212a"},
+    "ansi": _coloured("ansicyan", "ansigreen", "ansiyellow", "ansired", "ansimagenta", "ansiblue"),
     "light": _coloured("#005f87", "#1a7f37", "#8a5a00", "#cf222e", "#8250df", "#0550ae")
     | {"diff-added": "#0f5323 bg:#dafbe1", "diff-removed": "#82071e bg:#ffebe9"},
     "ocean": _coloured("#5fd7d7", "#4caf80", "#e9b949", "#ef6461", "#87afff", "#afd7ff")
