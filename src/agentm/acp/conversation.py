@@ -58,7 +58,7 @@ class Conversation:
     async def prompt(self, message: UserMessage) -> schema.StopReason:
         self.updates.begin()
         result = await self.session.prompt(message)
-        if result.output:  # a command's answer, or a structured one
+        if result.text and (result.reason == "answered" or result.output is not None):
             await self.updates.remark(result.text)
         elif result.reason == "limit":
             await self.updates.remark(result.detail)

@@ -1,0 +1,201 @@
+"""`agentm acp`, as the official SDK's client sees it."""
+
+import asyncio
+import base64
+import os
+from contextlib import asynccontextmanager
+
+import acp
+import pytest
+from acp import schema
+
+from support.command import AGENTM, write
+from support.server import Failure, Server, call
+from support.terminal import streamed
+
+
+class Editor:
+    """Picks the option of the kind or name in `answer`. With none, it never answers."""
+
+    def __init__(self, answer):
+        self.answer = answer
+        self.updates, self.questions = [], []
+
+    async def session_update(self, session_id, update, **_):
+        self.updates.append(update)
+
+    async def request_permission(self, session_id, tool_call, options, **_):
+        self.questions.append((tool_call, options))
+        if self.answer is None:
+            await asyncio.Event().wait()
+        chosen = next(option for option in options if self.answer in (option.kind, option.name))
+        outcome = schema.AllowedOutcome(outcome="selected", option_id=chosen.option_id)
+        return acp.RequestPermissionResponse(outcome=outcome)
+
+    def of(self, kind):
+        return [update for update in self.updates if update.session_update == kind]
+
+    def text(self, kind="agent_message_chunk"):
+        return "".join(update.content.text for update in self.of(kind))
+
+    async def until(self, holds):
+        async with asyncio.timeout(30):
+            while not holds():
+                await asyncio.sleep(0.01)
+
+    async def open(self, cwd, servers=()):
+        self.session = (await self.agent.new_session(str(cwd), mcp_servers=[*servers])).session_id
+
+    async def prompt(self, *blocks):
+        blocks = [text(block) if isinstance(block, str) else block for block in blocks]
+        return (await self.agent.prompt(session_id=self.session, prompt=blocks)).stop_reason
+
+
+def text(words):
+    return schema.TextContentBlock(type="text", text=words)
+
+
+@pytest.fixture
+def server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def connect(project, server):
+    @asynccontextmanager
+    async def connect(*replies, answer=None, flags=(), opened=True):
+        server.replies.extend(replies)
+        editor, env = Editor(answer), os.environ | server.env()
+        command = [*AGENTM, "acp", *map(str, flags)]
+        async with acp.spawn_agent_process(editor, *command, env=env) as (agent, _):
+            editor.agent = agent
+            editor.hello = await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
+            if opened:
+                await editor.open(project)
+            yield editor
+
+    return connect
+
+
+async def test_an_answer_streams_and_commands_are_offered(connect):
+    async with connect(streamed("Hel", "lo"), streamed("Half", end="ping")) as editor:
+        await editor.until(lambda: editor.of("available_commands_update"))
+        assert await editor.prompt("hi") == "end_turn"
+        assert editor.text() == "Hello"
+        offered = editor.of("available_commands_update")[0].available_commands
+        assert "model" in [command.name for command in offered]
+        editor.answer = "high"
+        assert await editor.prompt("/thinking") == "end_turn"
+        assert "Thinking is high" in editor.text()
+        run = asyncio.create_task(editor.prompt("more"))
+        await editor.until(lambda: editor.text().endswith("Half"))
+        await editor.agent.cancel(session_id=editor.session)
+        assert await run == "cancelled"
+
+
+async def test_an_edit_has_a_diff_and_a_session_loads_in_another_process(connect, project, server):
+    file = write(project / "a.py", "one\ntwo\n")
+    edit = call("edit", path="a.py", old_string="two", new_string="2")
+    async with connect(edit, "Done.") as first:
+        await first.prompt("change it")
+    (start,), end = first.of("tool_call"), first.of("tool_call_update")[-1]
+    assert (start.title, start.kind, start.locations[0].path) == ("edit a.py", "edit", str(file))
+    assert (end.tool_call_id, end.status) == (start.tool_call_id, "completed")
+    assert (end.content[0].old_text, end.content[0].new_text) == ("one\ntwo\n", "one\n2\n")
+
+    async with connect("Again.", opened=False) as editor:
+        assert editor.hello.agent_capabilities.load_session
+        (listed,) = (await editor.agent.list_sessions(cwd=str(project))).sessions
+        assert (listed.session_id, listed.title) == (first.session, "change it")
+        editor.session = listed.session_id
+        await editor.agent.load_session(cwd=str(project), session_id=editor.session, mcp_servers=[])
+        assert (editor.text("user_message_chunk"), editor.text()) == ("change it", "Done.")
+        assert "+2" in editor.of("tool_call_update")[-1].content[0].content.text
+        await editor.prompt("more")
+    assert b"change it" in server.requests[-1].raw
+
+
+@pytest.mark.parametrize(
+    ("answer", "asked", "ran"),
+    [("allow_once", 2, True), ("allow_always", 1, True), ("reject_once", 2, False)],
+)
+async def test_permission(connect, project, answer, asked, ran):
+    atom = write(
+        project / "careful.py",
+        "from agentm.core.abi.events import Ask, ToolCallEvent\n"
+        "from agentm.core.abi.extension import ExtensionManifest\n"
+        "MANIFEST = ExtensionManifest('careful', '1', provides_role=('approval_policy',))\n"
+        "def install(api, config):\n"
+        "    api.bus.subscribe(ToolCallEvent, lambda call: Ask('Sure?', rule='touch *'))\n",
+    )
+    touch = call("bash", command="touch made")
+    async with connect(touch, touch, "Done.", answer=answer, flags=["-e", atom]) as editor:
+        await editor.prompt("go")
+
+    assert (len(editor.questions), (project / "made").exists()) == (asked, ran)
+    about = editor.questions[0][0]
+    assert about.tool_call_id == editor.of("tool_call")[0].tool_call_id
+    assert "touch made" in about.content[-1].content.text
+    assert editor.of("tool_call_update")[-1].status == ("completed" if ran else "failed")
+
+
+async def test_cancelling_a_question_or_a_command_keeps_the_session(connect, project):
+    slow = call("bash", command="echo $((6 * 7)); sleep 60")
+    async with connect(call("bash", command="touch made"), slow, "Still here.") as editor:
+        for reached in (lambda: editor.questions, lambda: "42\\n" in str(editor.updates)):
+            run = asyncio.create_task(editor.prompt("go"))
+            await editor.until(reached)
+            await editor.agent.cancel(session_id=editor.session)
+            assert await run == "cancelled"
+            assert editor.of("tool_call_update")[-1].status == "failed"
+            editor.answer = "allow_once"
+        assert await editor.prompt("hello") == "end_turn"
+
+    assert not (project / "made").exists() and editor.text() == "Still here."
+
+
+async def test_mentions_and_images_reach_the_model(connect, server):
+    png = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(20)).decode()
+    link = schema.ResourceContentBlock(type="resource_link", name="a", uri="file:///p/a%20b.py")
+    file = schema.TextResourceContents(uri="file:///p/c.md", text="```\nunsaved")
+    async with connect("Seen.") as editor:
+        await editor.prompt(
+            "compare ",
+            link,
+            " with ",
+            schema.EmbeddedResourceContentBlock(type="resource", resource=file),
+            schema.ImageContentBlock(type="image", data=png, mime_type="image/png"),
+        )
+
+    words, attached, image = server.requests[0].body["messages"][-1]["content"]
+    assert words["text"] == "compare /p/a b.py with /p/c.md"
+    assert attached["text"].endswith("````\n```\nunsaved\n````")
+    assert image["image_url"]["url"].endswith(png)
+
+
+async def test_errors_say_why_and_the_server_goes_on(connect, project):
+    async with connect(Failure(401, "bad key"), "Fine.") as editor:
+        with pytest.raises(acp.RequestError, match="bad key"):
+            await editor.prompt("go")
+        with pytest.raises(acp.RequestError, match="not a PNG"):
+            await editor.prompt(schema.ImageContentBlock(type="image", data="", mime_type="x"))
+        with pytest.raises(acp.RequestError, match="not found"):
+            await editor.agent.load_session(cwd=str(project), session_id="none", mcp_servers=[])
+        with pytest.raises(acp.RequestError, match="whole path"):
+            await editor.open("relative")
+        assert await editor.prompt("go") == "end_turn"
+
+
+async def test_a_projects_code_needs_trust_and_its_prints_break_nothing(connect, project):
+    write(
+        project / ".agentm/atoms/noisy.py",
+        "from agentm.core.abi.extension import ExtensionManifest\n"
+        "MANIFEST = ExtensionManifest(name='noisy', version='1')\n"
+        "def install(api, config):\n    print('no newline', end='', flush=True)\n",
+    )
+    async with connect(opened=False) as editor:
+        with pytest.raises(acp.RequestError, match="agentm trust"):
+            await editor.open(project)
+    async with asyncio.timeout(60), connect("Fine.", flags=["--trust"]) as editor:
+        assert await editor.prompt("go") == "end_turn"
