@@ -25,7 +25,9 @@ def load(path: Path, home: Path | None) -> Trace:
     notes = [f"{path}: skipped {damaged} damaged line{'s' * (damaged > 1)}"] if damaged else []
     if home:
         runs = [step for step in steps if step.kind == "run" and step.attribute(FIRST_ENTRY)]
-        logs = {session: _log(home, session) for session in {run.session for run in runs}}
+        beside = path.parent.parent  # where a trial of an eval keeps its logs
+        sessions = {run.session for run in runs}
+        logs = {session: _log(home, session) or _log(beside, session) for session in sessions}
         spans = {(s.session, s.attribute(ENTRY)): s for s in steps if s.kind in ("chat", "tool")}
         for run in runs:
             steps += _Reader(run, logs[run.session], spans).read()

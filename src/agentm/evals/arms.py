@@ -1,0 +1,158 @@
+"""The stacks that are compared, and which of their atoms can be left out."""
+
+import hashlib
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct, structs
+
+from agentm.core.abi.errors import ConfigError
+from agentm.core.abi.events import Gate
+from agentm.core.abi.messages import ThinkingLevel
+from agentm.core.abi.ports import Model, ModelResolver
+from agentm.core.abi.session_config import AgentSessionConfig, Atom, AtomSpec, Origin, Plan
+from agentm.core.lib.json import encode
+from agentm.core.runtime.session import AgentSession
+from agentm.extensions.floor import FLOOR
+from agentm.extensions.importing import import_atom
+from agentm.extensions.loader import compile_plan
+from agentm.extensions.places import BUILTIN
+from agentm.shipped import ROOT
+
+DEFAULT_TURNS = 100
+# The engine stores the log. Nobody undoes a trial, and the snapshots would fill the user's home.
+_UNUSED_ROLES = {"session_store", "undo"}
+
+
+class Arm(Struct, frozen=True, omit_defaults=True):
+    """One side of a comparison. With no scenario, its `extensions` are the whole stack."""
+
+    name: str
+    scenario: str | None = None
+    model: str | None = None
+    thinking: ThinkingLevel | None = None
+    extensions: Sequence[AtomSpec] = ()
+    without: str | None = None  # the atom that an ablation leaves out
+    baseline: str | None = None  # the arm to compare it with, if not the first
+
+
+class Prepared(NamedTuple):
+    """An arm that is ready to run. Its digest changes with its atoms, configs and model."""
+
+    plan: Plan
+    model_name: str
+    model: Model
+    digest: str
+
+
+async def prepare(arm: Arm, cwd: Path, trust: bool | None) -> Prepared:
+    plan = _plan(arm, cwd, trust)
+    async with _installed(plan) as session:
+        stack = session.stack
+        name = arm.model or next(reversed(stack.index["model"]), None)
+        name = name or stack.port(ModelResolver).default()
+        stack.provider_of(name)
+        model = stack.resolve_model(name)
+    facts = (model.provider, model.model, model.thinking, model.max_tokens, model.extra_body)
+    atoms = [(a.manifest.name, a.manifest.version, a.config, _source(a)) for a in plan.atoms]
+    described = encode((facts, model.context_window, arm.thinking, atoms))
+    for folder in sorted({str(ROOT), str(plan.cwd)} - {"/"}, key=len, reverse=True):
+        described = described.replace(encode(folder)[1:-1], b"")  # they differ between machines
+    return Prepared(plan, name, model, hashlib.sha256(described).hexdigest())
+
+
+async def ablations(arm: Arm, cwd: Path, trust: bool | None) -> tuple[list[Arm], dict[str, str]]:
+    """An arm without each optional atom, and why each of the scenario's other atoms stays."""
+    plan = _plan(arm, cwd, trust)
+    floor = [_builtin(name, cwd) for name in FLOOR]
+    needed_roles = {"tracing", *(role for atom in floor for role in atom.manifest.provides_role)}
+    arms, kept = [], {}
+    for name, atom in {atom.manifest.name: atom for atom in plan.atoms}.items():
+        if atom.spec.origin.file in ("floor", "eval"):
+            continue
+        if needed_roles.intersection(atom.manifest.provides_role) and not atom.manifest.guard:
+            kept[name] = "every trial needs its role"
+        elif reason := await _reason_to_keep(atom, plan):
+            kept[name] = reason
+        else:
+            label = f"{arm.name} -{name}"
+            arms.append(structs.replace(arm, name=label, without=name, baseline=arm.name))
+    return arms, kept
+
+
+async def _reason_to_keep(atom: Atom, plan: Plan) -> str:
+    name = atom.manifest.name
+    async with _installed(plan) as session:
+        own = [api for api in session.stack.apis if api.atom.manifest.name == name]
+        registered = [(kind, key) for api in own for kind, key, _ in api.registrations]
+        missing = set(session.stack.missing_tools())
+    # Its author may have forgotten to mark it.
+    gates = any(kind == "hook" and issubclass(key, Gate) for kind, key in registered)
+    if atom.manifest.guard or gates:
+        return "it is a guard"
+    if any(kind in ("provider", "model") for kind, _ in registered):
+        return "it serves a model"
+    offers = {name, *atom.manifest.provides_role}
+    for other in plan.atoms:
+        if offers.intersection(other.manifest.requires):
+            return f"{other.manifest.name} requires it"
+    async with _installed(_without(plan, name)) as session:
+        return "a rule names its tools" if set(session.stack.missing_tools()) - missing else ""
+
+
+def _plan(arm: Arm, cwd: Path, trust: bool | None) -> Plan:
+    def compiled(*extras: AtomSpec) -> Plan:
+        atoms = (*arm.extensions, *extras)
+        config = AgentSessionConfig(cwd=cwd, trust=trust, scenario=arm.scenario)
+        field = "extra_extensions" if arm.scenario else "extensions"
+        return compile_plan(structs.replace(config, **{field: atoms}))
+
+    if not (arm.scenario or arm.extensions):
+        raise ConfigError(f"the arm {arm.name!r} has neither a scenario nor extensions")
+    atoms, extras = compiled().atoms, []
+    if not any("tracing" in atom.manifest.provides_role for atom in atoms):
+        extras.append(_spec("observability"))
+    if not any(getattr(atom.config, "max_turns", None) for atom in atoms if _is_limits(atom)):
+        extras.append(_spec("limits", max_turns=DEFAULT_TURNS))
+    plan = compiled(*extras)
+    used = tuple(a for a in plan.atoms if _UNUSED_ROLES.isdisjoint(a.manifest.provides_role))
+    plan = structs.replace(plan, atoms=used)
+    return _without(plan, arm.without) if arm.without else plan
+
+
+def _without(plan: Plan, name: str) -> Plan:
+    dropped = [atom for atom in plan.atoms if atom.manifest.name == name]
+    if not dropped or dropped[0].manifest.guard:
+        raise ConfigError(f"{name} cannot be left out: it is a guard, or is not in the stack")
+    return structs.replace(plan, atoms=tuple(a for a in plan.atoms if a.manifest.name != name))
+
+
+@asynccontextmanager
+async def _installed(plan: Plan) -> AsyncIterator[AgentSession]:
+    """A session whose atoms have registered and have not started."""
+    session = AgentSession(AgentSessionConfig())
+    try:
+        if problems := await session.install(plan):
+            raise ConfigError(*problems)
+        yield session
+    finally:
+        await session.shutdown()
+
+
+def _is_limits(atom: Atom) -> bool:
+    return atom.manifest.name == "limits"
+
+
+def _spec(name: str, **config: object) -> AtomSpec:
+    return AtomSpec(f"{BUILTIN}.{name}", config, Origin("eval"))
+
+
+def _builtin(name: str, cwd: Path) -> Atom:
+    module, _ = import_atom(_spec(name), cwd)
+    return Atom(module.MANIFEST, module.install)
+
+
+def _source(atom: Atom) -> str:
+    return hashlib.sha256(Path(atom.file).read_bytes()).hexdigest() if atom.file else ""

@@ -1,0 +1,161 @@
+"""Runs trials on this machine: in this process, or in one for each core."""
+
+import asyncio
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from agentm.core.abi.extension import ExtensionAPI
+from agentm.core.abi.ports import SessionManager
+from agentm.core.lib.calling import FAILURES, describe, in_thread
+from agentm.core.lib.json import encode
+from agentm.core.lib.otlp import trace_folder
+from agentm.evals.results import log_home, trial_folder
+from agentm.evals.runner import Runner, conduct
+from agentm.evals.trials import Engine, Result, Settings, Trial
+from agentm.evals.workspace import fresh_workspace, keep, put_files, remove
+from agentm.extensions.builtin.session_store import JsonlSessionManager
+
+_LONGEST_MESSAGE = 1 << 28  # bytes
+_PATIENCE = 10  # seconds for a process to end its trials
+
+_Setup = tuple[str, str, bool | None, float | None]  # out, cwd, trust, rpm
+
+
+@asynccontextmanager
+async def local_engine(settings: Settings) -> AsyncIterator[Engine]:
+    out, cwd = Path(settings.out).absolute(), Path(settings.cwd).absolute()
+    if settings.processes <= 1:
+        yield partial(run_here, Runner(cwd, settings.trust, settings.rpm), out)
+        return
+    share = settings.rpm and settings.rpm / settings.processes
+    setup = (str(out), str(cwd), settings.trust, share)
+    async with AsyncExitStack() as stack:
+        pool = [_Process(setup) for _ in range(settings.processes)]
+        for process in pool:
+            stack.push_async_callback(process.close)
+        yield lambda trial: min(pool, key=lambda process: len(process.waiting)).run(trial)
+
+
+async def run_here(runner: Runner, out: Path, trial: Trial) -> Result:
+    """From the beginning: a local trial that was cut short starts again, in a new workspace."""
+    folder = trial_folder(out, trial.id)
+
+    def store(api: ExtensionAPI) -> None:
+        api.register_port(SessionManager, JsonlSessionManager(log_home(folder)))
+
+    try:
+        await in_thread(remove, folder)
+        async with fresh_workspace(trial.session) as workspace:
+            await in_thread(put_files, workspace, trial.task.files)
+            async with runner.open(trial, workspace, store) as session:
+                result = await conduct(session, trial)
+            await in_thread(_keep_all, workspace, folder)
+        return result
+    except FAILURES as error:
+        return trial.result("error", describe(error))
+
+
+def _keep_all(workspace: Path, folder: Path) -> None:
+    if trace_folder(workspace).resolve() == trace_folder(workspace):  # through no link
+        keep(trace_folder(workspace), trace_folder(folder))
+        with suppress(OSError):
+            trace_folder(workspace).parent.rmdir()
+    keep(workspace, folder / "workspace")
+
+
+class _Process:
+    """A process that runs many trials at once. It is started when needed, and again if it dies."""
+
+    def __init__(self, setup: _Setup) -> None:
+        self._setup = setup
+        self._starting = asyncio.Lock()
+        self._link: tuple[asyncio.StreamWriter, asyncio.Task[None]] | None = None
+        self.waiting: dict[str, tuple[Trial, asyncio.Future[Result]]] = {}
+
+    async def run(self, trial: Trial) -> Result:
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self.waiting[trial.id] = trial, future
+        async with self._starting:
+            self._link = self._link or await self._start()
+            self._link[0].write(encode(trial) + b"\n")
+        return await future
+
+    async def close(self) -> None:
+        if self._link:
+            writer, listening = self._link
+            writer.close()
+            await listening
+
+    async def _start(self) -> tuple[asyncio.StreamWriter, asyncio.Task[None]]:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # -P keeps the project's files from shadowing modules. Standard output is the
+            # report's, so what a grader prints goes to standard error.
+            command = ("-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})")
+            process = await asyncio.create_subprocess_exec(
+                sys.executable,
+                *command,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=2,
+                pass_fds=[theirs.fileno()],
+                process_group=0,  # Ctrl-C is for the parent, which then closes the link
+            )
+        reader, writer = await asyncio.open_connection(sock=ours, limit=_LONGEST_MESSAGE)
+        writer.write(encode(self._setup) + b"\n")
+        return writer, asyncio.create_task(self._listen(process, reader, writer))
+
+    async def _listen(
+        self,
+        process: asyncio.subprocess.Process,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        async for line in _lines(reader):
+            self._settle(msgspec.json.decode(line, type=Result))
+        writer.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), _PATIENCE)
+        with suppress(ProcessLookupError):
+            process.kill()
+        detail = f"the process that ran it ended with status {await process.wait()}"
+        self._link = None
+        for trial, _ in list(self.waiting.values()):
+            self._settle(trial.result("error", detail))
+
+    def _settle(self, result: Result) -> None:
+        if (waiting := self.waiting.pop(result.trial, None)) and not waiting[1].done():
+            waiting[1].set_result(result)
+
+
+async def _lines(reader: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    with suppress(ConnectionError):
+        while (line := await reader.readline()).endswith(b"\n"):
+            yield line
+
+
+def serve(descriptor: int) -> None:
+    """The other end of `_Process`. It ends with the link, and so with its parent."""
+    asyncio.run(_serve(socket.socket(fileno=descriptor)))
+
+
+async def _serve(link: socket.socket) -> None:
+    link.set_inheritable(False)
+    reader, writer = await asyncio.open_connection(sock=link, limit=_LONGEST_MESSAGE)
+    out, cwd, trust, rpm = msgspec.json.decode(await reader.readline(), type=_Setup)
+    runner, running = Runner(Path(cwd), trust, rpm), set[asyncio.Task[None]]()
+
+    async def answer(trial: Trial) -> None:
+        writer.write(encode(await run_here(runner, Path(out), trial)) + b"\n")
+
+    async with asyncio.TaskGroup() as group:
+        async for line in _lines(reader):
+            running.add(task := group.create_task(answer(msgspec.json.decode(line, type=Trial))))
+            task.add_done_callback(running.discard)
+        for task in running:
+            task.cancel()

@@ -1,0 +1,210 @@
+"""Runs one trial, from wherever its log stands. Every engine ends up here."""
+
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from agentm.core.abi.entries import Note, Stop
+from agentm.core.abi.errors import AgentmError, ConfigError, ProviderError, StorageError
+from agentm.core.abi.events import (
+    Ask,
+    CompletionEvent,
+    EntryEvent,
+    RequestFailedEvent,
+    RetryEvent,
+    RunResult,
+    ToolCallEvent,
+)
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import AssistantMessage, Request, ToolResult, Usage, UserMessage
+from agentm.core.abi.ports import OnDelta, Operations, StreamFn
+from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
+from agentm.core.lib.calling import FAILURES, describe
+from agentm.core.lib.history import result_of
+from agentm.core.lib.prices import cost_of
+from agentm.core.runtime.session import AgentSession
+from agentm.evals.arms import prepare
+from agentm.evals.grading import Attempt, grade
+from agentm.evals.pacing import Pacer
+from agentm.evals.trials import Result, Trial
+
+_KEPT_TEXT = 4_000  # characters of an answer or a detail; the log has the whole answer
+# Topics of notes in the root's log, which a trial that is taken up elsewhere must still know.
+_SPENT, _SPOILT = "eval.spent", "eval.spoilt"
+
+
+class TrialSession(AgentSession):
+    waited = 0.0  # seconds lost to the rate limit and to outages
+
+    async def reload(self, vet: Callable[[Plan], object] | None = None) -> None:
+        raise ConfigError("a trial's stack is what is being measured, and cannot be reloaded")
+
+
+class Runner:
+    """What one process's trials share: each arm's plan, and the pace of each model."""
+
+    def __init__(self, cwd: Path, trust: bool | None, rpm: float | None) -> None:
+        self._cwd, self._trust = cwd, trust
+        self._pacers: defaultdict[str, Pacer] = defaultdict(lambda: Pacer(rpm))
+        self._plans: dict[tuple[str, str], Plan] = {}
+
+    @asynccontextmanager
+    async def open(
+        self, trial: Trial, workspace: Path, store: Callable[[ExtensionAPI], object]
+    ) -> AsyncIterator[TrialSession]:
+        """The trial's session. `store` installs first, and says where the log is kept."""
+        plan = await self._plan(trial)
+        config = AgentSessionConfig(
+            cwd=workspace,
+            model=trial.arm.model,
+            thinking=trial.arm.thinking,
+            resume=trial.session,
+            create=True,
+            approver=_approve if trial.yes else None,
+        )
+        session = TrialSession(config)
+
+        def install(api: ExtensionAPI, config: object) -> None:
+            # Ahead of the other atoms, so that each try of a retry waits its turn.
+            api.wrap_port(StreamFn, lambda send: self._paced(send, session))
+            if not api.session.parent:
+                _Watcher(session).subscribe(api)
+                store(api)
+
+        atoms = (Atom(ExtensionManifest("eval", "0.1.0", guard=True), install), *plan.atoms)
+        await session.start(structs.replace(plan, cwd=workspace, atoms=atoms))
+        async with session:
+            yield session
+
+    async def _plan(self, trial: Trial) -> Plan:
+        if (key := (trial.arm.name, trial.arm_digest)) not in self._plans:
+            prepared = await prepare(trial.arm, self._cwd, self._trust)
+            if prepared.digest != trial.arm_digest:
+                raise ConfigError(
+                    f"the atoms, configs or model of {trial.arm.name!r} in {self._cwd} differ "
+                    "from those that the run began with"
+                )
+            self._plans[key] = prepared.plan
+        return self._plans[key]
+
+    def _paced(self, send: StreamFn, session: TrialSession) -> StreamFn:
+        async def paced(request: Request, on_delta: OnDelta, /) -> AssistantMessage:
+            pacer, asked = self._pacers[request.model], time.monotonic()
+            sent = await pacer.wait()
+            session.waited += sent - asked
+            try:
+                reply = await send(request, on_delta)
+            except ProviderError as error:
+                pacer.failed(error, sent)
+                raise
+            pacer.succeeded()
+            return reply
+
+        return paced
+
+
+async def _approve(call: ToolCallEvent, asks: Sequence[Ask], /) -> bool:
+    if reasons := [ask.reason for ask in asks if ask.needs_person]:
+        raise AgentmError(f"it takes a person, so --yes does not cover it. {' '.join(reasons)}")
+    return True
+
+
+class _Watcher:
+    """Notes what the root's log would not show: spending elsewhere, and what spoils the trial."""
+
+    def __init__(self, session: TrialSession) -> None:
+        self._session = session
+        self._overflowed: set[str] = set()
+
+    def subscribe(self, api: ExtensionAPI) -> None:
+        api.bus.subscribe(EntryEvent, self._on_entry, scope="tree")
+        api.bus.subscribe(CompletionEvent, self._on_completion, scope="tree")
+        api.bus.subscribe(RequestFailedEvent, self._on_failure, scope="tree")
+        api.bus.subscribe(RetryEvent, self._on_retry, scope="tree")
+
+    async def _on_entry(self, event: EntryEvent) -> None:
+        match record := event.entry.record:
+            case AssistantMessage():
+                self._overflowed.discard(event.session)
+                if event.session != self._session.id:
+                    await self._charge(record)
+            case ToolResult(outcome="unapproved"):
+                await spoil(self._session, "unapproved", f"{record.name}: {record.text}")
+            # To outgrow the model's window is the agent's own failure.
+            case Stop("error") if event.session not in self._overflowed:
+                await spoil(self._session, "error", record.detail)
+
+    async def _on_completion(self, event: CompletionEvent) -> None:
+        if event.reply:
+            await self._charge(event.reply)
+
+    def _on_failure(self, event: RequestFailedEvent) -> None:
+        (self._overflowed.add if event.error.overflow else self._overflowed.discard)(event.session)
+
+    def _on_retry(self, event: RetryEvent) -> None:
+        self._session.waited += event.delay
+
+    async def _charge(self, reply: AssistantMessage) -> None:
+        await self._session.append(Note(_SPENT, (reply.model, reply.usage)))
+
+
+async def spoil(session: AgentSession, status: str, detail: str) -> None:
+    """End a trial whose outcome would no longer be the agent's own doing."""
+    await session.append(Note(_SPOILT, (status, detail)))
+    session.interrupt(Stop(status, detail, failed=True))
+
+
+async def conduct(session: TrialSession, trial: Trial) -> Result:
+    """Run to the end and grade. Raises `StorageError` if the log is left as after a crash."""
+    said = [entry.time for entry in session.entries if isinstance(entry.record, UserMessage)]
+    earlier = session.entries[-1].time - said[0] if said else 0.0
+    began = time.monotonic()
+    run = await _finish(session, trial.task.prompt, started=bool(said))
+    seconds = max(0.0, earlier + time.monotonic() - began - session.waited)
+    replies = [e.record for e in session.entries if isinstance(e.record, AssistantMessage)]
+    spent = [(reply.model, reply.usage) for reply in replies]
+    spent += msgspec.convert(session.notes(_SPENT), list[tuple[str, Usage]])
+    costs = [cost_of(*each) for each in spent]
+    result = await _judge(session, trial, run, answered=bool(replies))
+    return structs.replace(
+        result,
+        detail=result.detail[:_KEPT_TEXT],
+        answer=run.text[:_KEPT_TEXT],
+        reason=run.reason,
+        turns=len(replies),
+        usage=sum((usage for _, usage in spent), Usage()),
+        cost=None if None in costs else sum(filter(None, costs), 0.0),
+        seconds=round(seconds, 4),
+    )
+
+
+async def _finish(session: AgentSession, prompt: str, *, started: bool) -> RunResult:
+    stop = session.log.branch.stop
+    for status, detail in session.notes(_SPOILT):
+        return RunResult("", status, detail, failed=True)
+    if started and stop and stop.reason != "interrupted":
+        return result_of(session.entries, 0, stop, Usage())
+    run = await (session.resume() if started else session.prompt(prompt))
+    if run.reason == "error" and session.log.branch.stop != Stop("error", run.detail, True):
+        raise StorageError(run.detail)
+    return run
+
+
+async def _judge(session: AgentSession, trial: Trial, run: RunResult, *, answered: bool) -> Result:
+    for status, detail in session.notes(_SPOILT):
+        return trial.result(status, detail)
+    if run.failed and not answered:  # such as a cap on the cost of a model with no price
+        return trial.result("error", run.detail)
+    attempt = Attempt(trial.task, run.text, run.output, session.cwd, tuple(session.messages))
+    try:
+        verdict = await grade(attempt, session.stack.port(Operations).bash)
+    except FAILURES as error:
+        return trial.result("error", describe(error))
+    detail = f"{run.detail}\n{verdict.detail}".strip() if run.failed else verdict.detail
+    result = trial.result("passed" if verdict.passed else "failed", detail)
+    return structs.replace(result, score=verdict.score)

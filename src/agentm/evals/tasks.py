@@ -1,0 +1,179 @@
+"""Task sets: the files that people write, read and checked."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, structs
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.session_config import Origin
+from agentm.core.lib.configs import typed
+from agentm.core.lib.documents import parse_yaml, read_text
+from agentm.core.lib.json import plain
+from agentm.core.lib.problems import collecting
+from agentm.evals.graders import import_grader
+
+LONGEST_LINE = 10_000_000  # bytes
+_MOST_PROBLEMS = 20
+
+Files = dict[str, str] | str  # each file's text by its path, or a folder to copy
+
+
+class Task(Struct, frozen=True, omit_defaults=True):
+    """What to ask, and how to judge the outcome. Every grader that is given must pass."""
+
+    id: str
+    prompt: str
+    files: Files = {}
+    expect: str | None = None
+    match: Literal["contains", "exact", "regex", "json"] = "contains"
+    check: str | None = None
+    check_files: Files = {}  # put in place after the run, so the agent can neither see nor edit
+    grader: Any = None  # "file.py:function", or the function itself
+    timeout: Annotated[float, Meta(gt=0)] = 60  # seconds, for `check` and for `grader`
+    tags: tuple[str, ...] = ()
+    data: Any = None  # for the grader
+
+
+def load_tasks(path: str | os.PathLike[str]) -> list[Task]:
+    """The tasks of a YAML or JSON Lines file, or a `ConfigError` with what is wrong with them."""
+    file, problems = Path(path), list[Problem]()
+    is_lines = file.suffix.lower() in (".jsonl", ".ndjson")
+    tasks, lines = [], dict[str, int | None]()
+    for written, origin in _json_lines(file, problems) if is_lines else _yaml_list(file):
+        with collecting(problems):
+            task = _task(written, origin, file.parent)
+            if task.id in lines:
+                fix = f"The other is on line {lines[task.id]}."
+                problems.append(origin.problem(f"two tasks have the id {task.id!r}", fix=fix))
+            lines[task.id] = origin.line
+            problems += problems_of(task, origin)
+            tasks.append(task)
+        if len(problems) >= _MOST_PROBLEMS:
+            break
+    if problems or not tasks:
+        raise ConfigError(*dict.fromkeys(problems or [Problem("there is no task", str(file))]))
+    return tasks
+
+
+def problems_of(task: Task, origin: Origin) -> list[Problem]:
+    found = [
+        origin.problem(f"task {task.id!r}: {message}", about=key, fix=fix)
+        for key, message, fix in _mistakes(task)
+    ]
+    if isinstance(task.grader, str):
+        try:
+            import_grader(task.grader)
+        except ConfigError as error:
+            found += [
+                each if each.line else origin.problem(each.message, about="grader", fix=each.fix)
+                for each in error.problems
+            ]
+    return found
+
+
+def _yaml_list(file: Path) -> Iterator[tuple[Any, Origin]]:
+    value, lines = parse_yaml(read_text(file), str(file))
+    if not isinstance(value, list | None):
+        fix = "Begin each task with `- id: ...`, or name a file of JSON Lines *.jsonl."
+        raise ConfigError(Problem("a task set is a list of tasks", str(file), lines[()], fix))
+    keys: defaultdict[object, dict[str, int]] = defaultdict(dict)
+    for place, line in lines.items():
+        if len(place) == 2:
+            keys[place[0]][str(place[1])] = line
+    for index, written in enumerate(value or ()):
+        yield written, Origin(str(file), lines[index,], keys[index])
+
+
+def _json_lines(file: Path, problems: list[Problem]) -> Iterator[tuple[Any, Origin]]:
+    if not file.is_file():
+        raise ConfigError(Problem("there is no such file", str(file)))
+    with file.open("rb") as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), b""), 1):
+            origin = Origin(str(file), number)
+            if len(line) == LONGEST_LINE:
+                raise ConfigError(origin.problem(f"the line is over {LONGEST_LINE:,} bytes"))
+            try:
+                if (text := line.decode("utf-8-sig")).strip():
+                    yield json.loads(text, object_pairs_hook=_without_repeats), origin
+            except UnicodeDecodeError:
+                fix = "Save the file as UTF-8."
+                raise ConfigError(origin.problem("the text is not UTF-8", fix=fix)) from None
+            except (ValueError, RecursionError) as error:
+                message = f"broken JSON: {getattr(error, 'msg', error)}"
+                problems.append(origin.problem(message, fix="Write one whole object a line."))
+                if len(problems) >= _MOST_PROBLEMS:
+                    return
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} appears twice")
+        found[key] = value
+    return found
+
+
+def _task(written: Any, origin: Origin, folder: Path) -> Task:
+    """With its paths made relative to the current folder, as they are on a worker too."""
+    if isinstance(written, dict) and type(written.get("id")) is int:
+        written = written | {"id": str(written["id"])}
+    task = typed(plain(written), Task, origin, "the task")
+    paths = {
+        key: os.path.relpath(folder / value)
+        for key in ("files", "check_files", "grader")
+        if isinstance(value := getattr(task, key), str) and value
+    }
+    return structs.replace(task, **paths)
+
+
+def _mistakes(task: Task) -> Iterator[tuple[str, str, str]]:
+    """Each as its key, a message and a fix."""
+    for key in ("id", "prompt", "expect", "check"):
+        if (value := getattr(task, key)) is not None and not value.strip():
+            yield key, f"{key} is empty", ""
+    if task.expect is task.check is task.grader is None:
+        yield "id", "nothing grades it", "Give it `expect`, `check` or `grader`."
+    if not (isinstance(task.grader, str | None) or callable(task.grader)):
+        yield "grader", "grader must name a function", "Write it as graders.py:function."
+    try:
+        if task.expect and task.match in ("regex", "json"):
+            re.compile(task.expect) if task.match == "regex" else json.loads(task.expect)
+    except (re.error, ValueError, RecursionError) as error:
+        yield "expect", f"expect is not valid {task.match}: {error}", ""
+    for key in ("files", "check_files"):
+        files = getattr(task, key)
+        for message in _bad_folder(files) if isinstance(files, str) else _bad_paths(files):
+            yield key, message, ""
+
+
+def _bad_paths(files: dict[str, str]) -> Iterator[str]:
+    paths = [PurePosixPath(name) for name in files]
+    folders, seen = {parent for path in paths for parent in path.parents}, set()
+    for name, path in zip(files, paths, strict=True):
+        if path.is_absolute() or ".." in path.parts or "\0" in name:
+            yield f"{name!r} is not a path inside the workspace"
+        elif "\\" in name:
+            yield f"{name!r} has a backslash; write paths with /"
+        elif path in folders or not path.parts or name.endswith("/"):
+            yield f"{name!r} is a folder, and cannot be a file"
+        elif path in seen:
+            yield f"{name!r} is given twice"
+        seen.add(path)
+
+
+def _bad_folder(name: str) -> Iterator[str]:
+    if not os.path.isdir(name):
+        yield f"there is no folder {name!r}"
+        return
+    for path in filter(Path.is_symlink, Path(name).rglob("*")):
+        # Judged by its text, since that is what the copy gets.
+        target = os.path.normpath(path.relative_to(name).parent / path.readlink())
+        if os.path.isabs(target) or target.split("/")[0] == "..":
+            yield f"the link {path} would lead out of the workspace"

@@ -1,0 +1,169 @@
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+
+import pytest
+
+from agentm.evals import Arm, Task
+from support.command import AGENTM, agentm, write
+from support.server import Failure, Server, call
+
+TASKS = """\
+- id: capital
+  prompt: Name the capital of France.
+  expect: Paris
+  tags: [quiz]
+- id: file
+  prompt: Write hello.txt.
+  grader: graders.py:greets
+"""
+GRADERS = """\
+def greets(attempt):
+    print("noise")
+    return (attempt.workspace / "hello.txt").exists()
+"""
+
+
+def capable(request):
+    last, tools = request.body["messages"][-1], str(request.body.get("tools"))
+    if "hello" in str(last["content"]) and last["role"] == "user" and "'write'" in tools:
+        return call("write", path="hello.txt", content="hello")
+    return "Paris."
+
+
+@pytest.fixture
+def server():
+    with Server(*[capable] * 500) as server:
+        yield server
+
+
+@pytest.fixture
+def evaluate(project, server):
+    write(project / "set/tasks.yaml", TASKS)
+    write(project / "set/graders.py", GRADERS)
+    write(project / "bare.yaml", "name: bare\nextensions: [tool_read]\n")
+
+    def evaluate(*arguments):
+        command = ("eval", "set/tasks.yaml", "--out", "out", *arguments)
+        return agentm(*command, cwd=project, env=server.env())
+
+    return evaluate
+
+
+def rows(project):
+    return [json.loads(line) for line in (project / "out/results.jsonl").read_text().splitlines()]
+
+
+def test_two_scenarios_are_compared(evaluate, project, server):
+    done = evaluate("-s", "local", "-s", "bare.yaml", "--repeats", "2")
+    assert done.returncode == 0, done.stderr
+    _, local, bare = (" ".join(line.split()) for line in done.stdout.splitlines())
+    assert local.startswith("local 4/4 100% (29% to 100%)")
+    assert bare.startswith("bare.yaml 2/4 50% (9% to 91%) -50 (-100 to +56)")
+    assert "8/8 trials, 6 passed, 2 failed" in done.stderr
+
+    sent = len(server.requests)
+    again = evaluate("-s", "local", "-s", "bare.yaml", "--repeats", "2")
+    assert (again.stdout, len(server.requests)) == (done.stdout, sent)
+
+    trial = next(row["trial"] for row in rows(project) if row["task"] == "capital")
+    shown = agentm("trace", "messages", f"out/trials/{trial}", cwd=project)
+    assert "capital of France" in shown.stdout
+
+
+def test_models_are_arms_too_and_tags_choose_tasks(evaluate, server):
+    done = evaluate("-m", "openai/x", "-m", "openai/y", "--tag", "quiz", "--json")
+    assert [(arm["name"], arm["passed"]) for arm in json.loads(done.stdout)] == [
+        ("local openai/x", 1),
+        ("local openai/y", 1),
+    ]
+    assert sorted(request.body["model"] for request in server.requests) == ["x", "y"]
+    assert "Did you mean 'quiz'?" in evaluate("--tag", "qiuz").stderr
+
+
+def test_ablation_keeps_guards_and_what_they_need(evaluate, project):
+    write(
+        project / "unmarked.py",
+        "from agentm.core.abi.events import ToolCallEvent\n"
+        "from agentm.core.abi.extension import ExtensionManifest\n"
+        "MANIFEST = ExtensionManifest('unmarked', '1', requires=('tool_ls',))\n"
+        "def install(api, config): api.bus.subscribe(ToolCallEvent, lambda event: None)\n",
+    )
+    write(
+        project / "s.yaml",
+        "name: s\nextensions:\n- tool_write\n- tool_read\n- tool_ls\n- usage\n"
+        "- {module: allowlist, config: {deny: [read]}}\n",
+    )
+    done = evaluate("-s", "s.yaml", "-e", "unmarked.py", "--ablate", "--json")
+    assert {arm["name"]: arm["passed"] for arm in json.loads(done.stdout)} == {
+        "s.yaml": 2,
+        "s.yaml -tool_write": 1,
+        "s.yaml -usage": 2,
+    }
+    for kept in ("allowlist: it is a guard", "unmarked: it is a guard", "tool_ls: unmarked req"):
+        assert f"keeps {kept}" in done.stderr
+
+
+def test_a_missing_approver_and_an_outage_have_their_exit_codes(evaluate, server):
+    server.replies.appendleft(call("bash", command="touch x"))
+    stopped = evaluate("--tag", "quiz")
+    assert stopped.returncode == 2
+    assert "--scenario sandbox" in stopped.stderr and "--yes" in stopped.stderr
+
+    server.replies.appendleft(Failure(401, "bad \x1b[2J key"))
+    broken = evaluate("--tag", "quiz")
+    assert broken.returncode == 1
+    assert "bad \\x1b[2J key" in broken.stderr
+
+
+def test_a_rate_limit_is_found_and_kept(evaluate, server, project):
+    lock, allowed = threading.Lock(), [0.0]
+
+    def limited(request):
+        with lock:
+            if (now := time.monotonic()) < allowed[0]:
+                return Failure(429, "slow down", {"retry-after-ms": 10})
+            allowed[0] = now + 0.03
+        return "Paris."
+
+    server.replies.extendleft([limited] * 400)
+    done = evaluate("--tag", "quiz", "--repeats", "30", "--jobs", "30")
+    assert done.returncode == 0, done.stderr
+    assert [row["status"] for row in rows(project)] == ["passed"] * 30
+
+
+async def test_a_process_that_dies_spoils_only_its_own_trials(project, server, run, monkeypatch):
+    grader = write(project / "g.py", "import os\ndef dies(attempt): os._exit(9)\n")
+    for name, value in server.env().items():
+        monkeypatch.setenv(name, value)
+    tasks = [Task("dies", "Go.", grader=f"{grader}:dies"), Task("lives", "Go.", expect="Paris")]
+    report = await run(tasks, Arm("a", "local"), processes=2)
+    assert {each.task: (each.status, each.detail) for each in report.results} == {
+        "dies": ("error", "the process that ran it ended with status 9"),
+        "lives": ("passed", ""),
+    }
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_it_picks_up_where_it_was_stopped(evaluate, project, server, workspaces, ending):
+    def stall(request):
+        server.closing.wait()
+        return "late"
+
+    server.replies.extendleft([stall, stall, *[capable] * 4])
+    arguments = ("--tag", "quiz", "--repeats", "8", "--jobs", "2")
+    command = [*AGENTM, "eval", "set/tasks.yaml", "--out", "out", *arguments]
+    env = os.environ | server.env()
+    with subprocess.Popen(command, cwd=project, env=env, stderr=subprocess.PIPE) as process:
+        while len(server.requests) < 6:
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(ending)
+        assert b"Traceback" not in process.stderr.read()  # which waits for its processes too
+    assert len(rows(project)) == 4
+    assert evaluate(*arguments).returncode == 0
+    assert sorted(row["repeat"] for row in rows(project)) == list(range(1, 9))
+    assert (len(server.requests), list(workspaces.glob("*/*"))) == (10, [])
