@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from agentm.core.abi.events import WarningEvent
@@ -7,10 +9,9 @@ from support.agents import Cast
 BUILTIN = "agentm.extensions.builtin"
 
 
-@pytest.fixture(autouse=True)
-def user_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "user"))
-    return tmp_path / "user"
+@pytest.fixture
+def user_folder():
+    return Path.home()
 
 
 @pytest.fixture
@@ -27,8 +28,8 @@ def local(start, warnings):
             api.bus.subscribe(WarningEvent, lambda e: warnings.append(e.text), scope="tree")
 
     async def local(*atoms, script=None, agents=None, delegate=None, skills=None, **config):
-        configs = {"agents": agents, "skills": skills, "delegate": delegate, "architect": None}
-        ours = [(f"{BUILTIN}.{name}", value or {}) for name, value in configs.items()]
+        configs = {"agents": agents, "skills": skills, "delegate": delegate}
+        ours = [(f"{BUILTIN}.{name}", value) for name, value in configs.items() if value]
         stack = [*ours, *atoms, atom(listen, "listener")]
         return await start(
             scenario="local", extra_extensions=stack, script=script or Cast(), **config
