@@ -78,7 +78,7 @@ def test_a_retry_voids_the_half_reply_and_a_failure_can_be_continued(launch):
 
 def test_an_edit_is_a_coloured_diff(launch, project):
     write(project / "a.py", "one\ntwo\nthree\n")
-    tty = launch(call("edit", path="a.py", old_string="two", new_string="2"), "Done.")
+    tty = launch(call("edit", path=f"{project}/a.py", old_string="two", new_string="2"), "Done.")
     tty.enter("go")
     tty.rest("Done.")
 

@@ -15,8 +15,10 @@ _SHOWN_AS_DIFF = ("content", "old_string", "new_string")
 
 
 class Call:
-    def __init__(self, name: str, arguments: Mapping[str, Any], by: str = "") -> None:
+    def __init__(self, name: str, arguments: Mapping[str, Any], by: str, cwd: str) -> None:
         shown = {key: value for key, value in arguments.items() if key not in _SHOWN_AS_DIFF}
+        if cwd and isinstance(path := shown.get("path"), str):
+            shown["path"] = path.removeprefix(f"{cwd}/")
         self.name = name
         self.subject = call_summary("", shown or arguments, 400)
         self.by = by  # the delegated agent that makes it

@@ -7,7 +7,8 @@ from markdown_it import MarkdownIt
 
 from agentm.terminal.lines import Line, safe, styled, text_of, width_of, wrap
 
-_PARSER = MarkdownIt("js-default")  # without HTML, so that `List<String>` is text
+# No HTML, so that `List<String>` is text. Shallow, since each level is a pass over the line.
+_PARSER = MarkdownIt("js-default", {"maxNesting": 5})
 _PARSER.disable(["escape", "entity"])  # a reader wants `C:\*.txt` and `&lt;` as they were written
 _SPANS = {"strong": "bold", "em": "italic", "s": "strike", "link": "class:link"}
 _MARKUP = re.compile(r"[*_`\[~]")

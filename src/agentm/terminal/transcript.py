@@ -1,7 +1,7 @@
 """Updates become lines: finished ones, which are printed once, and a few that are still live."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agentm.core.abi.entries import CallStarted, Compacted, Note
 from agentm.core.abi.events import (
@@ -190,21 +190,24 @@ class Transcript:
             case AssistantMessage():
                 self._reply(session, record, by)
             case CallStarted(call_id, name, arguments):
-                call = self._calls.setdefault((session, call_id), Call(name, arguments, by))
+                call = self._calls.setdefault((session, call_id), self._call(name, arguments, by))
                 call.started = True
                 if self._settings.plain:
                     self.block([call.title(self._marks["running"], "", self._width())], "call")
             case ToolResult():
-                call = self._calls.pop((session, record.call_id), Call(record.name, {}, by))
+                call = self._calls.pop((session, record.call_id), self._call(record.name, {}, by))
                 self._end_call(call, record)
             case Note("agent", {"name": str(name)}) if not own:
                 self._agents[session] = one_line(name, 24)
             case Compacted() if own and self.activity:
                 self.say("Older messages were compacted to make room.", "hint")
 
+    def _call(self, name: str, arguments: dict[str, Any], by: str) -> Call:
+        return Call(name, arguments, by, self.status.cwd)
+
     def _reply(self, session: str, reply: AssistantMessage, by: str) -> None:
         for call in reply.calls:
-            self._calls[session, call.id] = Call(call.name, call.arguments, by)
+            self._calls[session, call.id] = self._call(call.name, call.arguments, by)
         if not by:
             if self._answer is None and reply.text:
                 self._write_answer(reply.text)
