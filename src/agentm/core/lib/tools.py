@@ -1,7 +1,12 @@
 """Making a `Tool` from a function or a JSON Schema, and a result from what it returns."""
 
+import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import AsyncExitStack
+from contextvars import ContextVar
 from typing import Any, Unpack
 
 import msgspec
@@ -14,7 +19,11 @@ from agentm.core.lib.calling import in_thread
 from agentm.core.lib.json import encode, plain
 from agentm.core.lib.problems import suggest
 from agentm.core.lib.schema import Schema, coerce
-from agentm.core.lib.signatures import from_json, signature_of
+from agentm.core.lib.shared import named_lock
+from agentm.core.lib.signatures import from_json, name_of, signature_of, takes_write
+
+_threads: ContextVar[list[threading.Thread]] = ContextVar("the threads of a serialised call")
+_releases: set[asyncio.Task[None]] = set()  # an event loop does not keep its tasks alive
 
 
 def as_tool(function: Callable[..., object] | Tool, **options: Unpack[ToolOptions]) -> Tool:
@@ -22,27 +31,62 @@ def as_tool(function: Callable[..., object] | Tool, **options: Unpack[ToolOption
     given: dict[str, Any] = dict(options)
     if isinstance(function, Tool):
         return Tool(**structs.asdict(function) | given) if given else function
-    description, schema, struct, context_name = signature_of(function)
+    description, schema, struct, defaults, context_name, writes = signature_of(function)
 
-    def convert(arguments: Mapping[str, Any]) -> msgspec.Struct:
-        return msgspec.convert(arguments, struct, dec_hook=from_json)
+    def keywords_for(arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Without those that are at their default, whose JSON may be only a likeness of it."""
+        chosen = {k: v for k, v in arguments.items() if v is not defaults.get(k, ...)}
+        converted = msgspec.convert(chosen, struct, dec_hook=from_json)
+        return {name: getattr(converted, name) for name in chosen}
 
     def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
-        for unknown in arguments.keys() - schema["properties"].keys():
-            hint = suggest(unknown, schema["properties"])
-            raise ToolError(f"there is no parameter {unknown!r}. {hint}")
+        _refuse_unknown(arguments, schema["properties"])
+        # Kept as they came: a type's own dump may not be what it would parse, as with an alias.
+        sent = plain(coerce(dict(arguments), schema))
         try:
-            complete: dict[str, Any] = plain(convert(coerce(dict(arguments), schema)))
+            keywords_for(sent)
         except msgspec.ValidationError as error:
             raise ToolError(f"invalid arguments: {error}") from None
-        return complete
+        return {k: sent[k] if k in sent else _fresh(defaults[k]) for k in schema["properties"]}
 
     async def run(arguments: dict[str, Any], context: ToolContext) -> object:
-        keywords = structs.asdict(convert(arguments))
-        return await invoke(function, keywords | ({context_name: context} if context_name else {}))
+        keywords = keywords_for(arguments) | ({context_name: context} if context_name else {})
+        return await invoke(function, keywords, context if writes else None)
 
-    given = {"name": getattr(function, "__name__", ""), "description": description} | given
+    given = {"name": name_of(function), "description": description} | given
     return Tool(parameters=schema, validate=validate, run=run, **given)
+
+
+def _fresh(default: Any) -> Any:
+    """A default of `[]` is copied, so that no call sees what another left in it."""
+    return plain(default) if isinstance(default, list | dict) else default
+
+
+def _refuse_unknown(arguments: Mapping[str, Any], known: Mapping[str, Any]) -> None:
+    for unknown in arguments.keys() - known.keys():
+        raise ToolError(f"there is no parameter {unknown!r}. {suggest(unknown, known)}")
+
+
+def handler_tool(
+    parameters: Schema, handler: Callable[..., object], **options: Unpack[ToolOptions]
+) -> Tool:
+    """A tool with a ready JSON Schema, whose handler takes the arguments as keywords."""
+    parameters = {"type": "object", "properties": {}} | parameters
+    if parameters["type"] != "object":
+        raise ValueError(f"tool {options.get('name')}: `parameters` must be an object's schema")
+    writes = takes_write(handler) and "write" not in parameters["properties"]
+
+    async def run(arguments: dict[str, Any], context: ToolContext) -> object:
+        return await invoke(handler, arguments, context if writes else None)
+
+    def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
+        # The handler may have parameters that the schema leaves out on purpose.
+        if not (parameters.get("additionalProperties") or "patternProperties" in parameters):
+            _refuse_unknown(arguments, parameters["properties"])
+        return tool.validate(arguments)
+
+    tool = schema_tool(parameters, run, **options)
+    return structs.replace(tool, validate=validate)
 
 
 def schema_tool(
@@ -72,12 +116,89 @@ def schema_mismatch(value: Any, schema: Schema) -> str | None:
     return f"{error.message[:500]} - at `{error.json_path}`" if error else None
 
 
-async def invoke(function: Callable[..., object], keywords: Mapping[str, Any]) -> object:
-    """Call a tool's function: on the event loop if it is async, else off it."""
+def schema_fault(schema: Schema) -> str | None:
+    """Why this is not a valid JSON Schema, if it is not."""
+    from jsonschema import exceptions, validators
+
+    try:
+        validators.validator_for(schema).check_schema(schema)
+    except exceptions.SchemaError as error:
+        return f"{error.message[:200]} - at `{error.json_path}`"
+    return None
+
+
+async def invoke(
+    function: Callable[..., object], keywords: Mapping[str, Any], output: ToolContext | None = None
+) -> object:
+    """Call a tool's function: on the event loop if it is async, else off it.
+
+    With `output`, the function is also given `write`.
+    """
+    if output:
+        write = _Writer(output)
+        try:
+            return await invoke(function, {**keywords, "write": write})
+        finally:
+            await write.flush()
     if inspect.iscoroutinefunction(function):
         return await function(**keywords)
-    result = await in_thread(function, **keywords)
+
+    def work() -> object:
+        _threads.get([]).append(threading.current_thread())
+        return function(**keywords)
+
+    result = await in_thread(work)
     return await result if inspect.isawaitable(result) else result
+
+
+class _Writer:
+    """Live output, from any thread. An async tool may await what it returns, or not."""
+
+    def __init__(self, context: ToolContext) -> None:
+        self._context, self._loop = context, asyncio.get_running_loop()
+        self._thread, self._in_order = threading.get_ident(), asyncio.Lock()
+        self._last: Future[None] | None = None
+
+    def __call__(self, text: object) -> Awaitable[None] | None:
+        self._last = sent = asyncio.run_coroutine_threadsafe(self._send(str(text)), self._loop)
+        # A thread waits, so that it cannot outrun whoever reads its output.
+        return asyncio.wrap_future(sent) if threading.get_ident() == self._thread else sent.result()
+
+    async def _send(self, text: str) -> None:
+        async with self._in_order:
+            await self._context.write(Text(text).text)
+
+    async def flush(self) -> None:
+        if self._last:
+            await asyncio.wait([asyncio.wrap_future(self._last)])
+
+
+def serialized(tool: Tool, locks: Iterable[str]) -> Tool:
+    """The tool, holding these locks while it runs.
+
+    A thread cannot be stopped, so one whose call was cancelled keeps them until it ends.
+    """
+    names = sorted(set(locks))  # taken in one order, so that two calls never wait for each other
+
+    async def run(arguments: dict[str, Any], context: ToolContext) -> object:
+        held, threads = AsyncExitStack(), list[threading.Thread]()
+        token = _threads.set(threads)
+        try:
+            for name in names:
+                await held.enter_async_context(named_lock(name))
+            return await tool.run(arguments, context)
+        finally:
+            _threads.reset(token)
+            _releases.add(release := asyncio.create_task(_release(held, threads)))
+            release.add_done_callback(_releases.discard)
+
+    return structs.replace(tool, run=run)
+
+
+async def _release(held: AsyncExitStack, threads: list[threading.Thread]) -> None:
+    async with held:
+        for thread in filter(threading.Thread.is_alive, threads):
+            await in_thread(thread.join)
 
 
 def as_result(value: Any) -> ToolResult:
