@@ -1,0 +1,36 @@
+"""Offers tools whose schemas are in one JSON file, and whose Python handlers another names."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.lib.tools import handler_tool
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        schemas: A JSON list of function schemas, in OpenAI's or Anthropic's form.
+        handlers: A JSON object that maps each tool's name to `module:function`.
+        root: The folder that the handlers' modules are imported from, unless they are installed.
+    """
+
+    schemas: Path = Path("Tools/tools.json")
+    handlers: Path = Path("Tools/toolsCall.json")
+    root: Path = Path()
+
+
+MANIFEST = ExtensionManifest(name="json_tools", version="0.1.0", config=Config, opt_in=True)
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    def load() -> None:
+        from agentm.core.lib.tool_files import read_tools
+
+        paths = config.schemas, config.handlers, config.root
+        for tool in read_tools(*(api.session.cwd / path.expanduser() for path in paths)):
+            names = {"name": tool.name, "description": tool.description}
+            api.register_tool(handler_tool(tool.parameters, tool.handler, name=tool.name), **names)
+
+    api.on_start(load)

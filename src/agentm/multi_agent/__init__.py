@@ -1,0 +1,1 @@
+"""Agents that hand work to other agents."""

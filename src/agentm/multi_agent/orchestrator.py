@@ -1,0 +1,33 @@
+"""An agent whose tools are other agents."""
+
+from typing import Annotated
+
+from agentm.core.lib.shared import named_lock
+from agentm.sdk.agent import Agent
+from agentm.sdk.tools import tool
+
+_ONE_AT_A_TIME = "Call one specialist at a time, and read its answer before you call the next."
+
+
+class OrchestratorAgent(Agent):
+    """Routes tasks to specialists. With `parallel`, those called in one reply work side by side."""
+
+    parallel: bool = False
+
+    @property
+    def system_prompt(self) -> str:
+        advice = "" if self.parallel else _ONE_AT_A_TIME
+        return "\n\n".join(filter(None, (super().system_prompt, advice)))
+
+    def add_agent(self, agent: Agent, name: str, description: str | None = None) -> None:
+        """Offer a specialist as a tool. It keeps its own model, tools and history."""
+
+        async def delegate(
+            task: Annotated[str, "All that the specialist needs: it cannot see this conversation."],
+        ) -> str:
+            # Not every provider can be told to make one call a reply, so a lock sees to it.
+            async with named_lock("" if self.parallel else f"orchestrator {id(self)}"):
+                return await agent.arun(task)
+
+        about = description or agent.system_description or f"Hand a task to {name}."
+        self.add_tool(tool(name=name, description=about)(delegate))

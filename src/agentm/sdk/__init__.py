@@ -1,0 +1,1 @@
+"""The Python API: a thin layer over `AgentSession`. Import its names from `agentm`."""

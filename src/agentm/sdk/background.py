@@ -1,0 +1,70 @@
+"""The event loop, in a thread of its own, on which every `Agent` keeps its session.
+
+So an agent works the same from any thread or loop, and all agents share their connections,
+MCP servers and locks.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from agentm.core.abi.errors import AgentmError
+
+T = TypeVar("T")
+
+_threads: dict[int, "_LoopThread"] = {}  # by process, since a fork does not copy a thread
+
+
+class _LoopThread(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="agentm", daemon=True)
+        self.loop = asyncio.new_event_loop()
+
+    def run(self) -> None:
+        self.loop.run_forever()
+
+
+def event_loop() -> asyncio.AbstractEventLoop:
+    if (pid := os.getpid()) not in _threads:
+        if _threads.setdefault(pid, thread := _LoopThread()) is thread:
+            thread.start()
+        else:  # another thread got there first
+            thread.loop.close()
+    return _threads[pid].loop
+
+
+def has_started() -> bool:
+    return os.getpid() in _threads
+
+
+def is_current() -> bool:
+    return isinstance(threading.current_thread(), _LoopThread)
+
+
+def refuse_to_block() -> None:
+    if is_current():
+        raise AgentmError(
+            "a blocking call inside an async tool or handler would stop every agent: "
+            "await its async twin, such as `arun`, or make the function a plain one"
+        )
+
+
+def wait(job: Coroutine[Any, Any, T]) -> T:
+    """Run a job in the background, and block until it ends. Ctrl-C cancels it."""
+    if is_current():
+        job.close()
+        refuse_to_block()
+    future = asyncio.run_coroutine_threadsafe(job, event_loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+async def run_on(loop: asyncio.AbstractEventLoop, job: Coroutine[Any, Any, T]) -> T:
+    """Await a job that belongs on another loop, or on this one."""
+    if loop is asyncio.get_running_loop():
+        return await job
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(job, loop))

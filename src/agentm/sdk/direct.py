@@ -1,0 +1,59 @@
+"""Asking a model once, with no loop and no history."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from agentm.core.abi.messages import Request, ThinkingLevel
+from agentm.core.abi.ports import Model
+from agentm.sdk import background
+from agentm.sdk.conversation import Conversation
+from agentm.sdk.history import Turn, as_message, paired
+from agentm.sdk.results import ProviderResponse, response_of
+from agentm.sdk.setup import Setup, model_of
+from agentm.sdk.tools import Tool, usable
+
+
+def complete(
+    prompt: str | Sequence[Turn],
+    *,
+    model: str | Model | None = None,
+    system: str = "",
+    tools: Iterable[Tool | Callable[..., object]] = (),
+    thinking: ThinkingLevel | None = None,
+) -> ProviderResponse:
+    """One reply to a text, or to turns as in `chat_history`. Calls are returned, and not run."""
+    return background.wait(
+        acomplete(prompt, model=model, system=system, tools=tools, thinking=thinking)
+    )
+
+
+async def acomplete(
+    prompt: str | Sequence[Turn],
+    *,
+    model: str | Model | None = None,
+    system: str = "",
+    tools: Iterable[Tool | Callable[..., object]] = (),
+    thinking: ThinkingLevel | None = None,
+) -> ProviderResponse:
+    """`complete`, for async code."""
+    turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    if turns and turns[0].get("role") == "system":
+        system = "\n\n".join(filter(None, (system, turns.pop(0)["content"])))
+    messages = tuple(paired(map(as_message, turns)))
+    specs = tuple(usable(each).runnable.spec for each in tools)
+
+    async def ask() -> ProviderResponse:
+        conversation = Conversation()
+        try:
+            async with conversation.held(Setup(model=model_of(model) if model else None)) as session:
+                request = Request(
+                    model=session.model,
+                    messages=messages,
+                    system=system,
+                    tools=specs,
+                    thinking=thinking,
+                )
+                return response_of(await session.complete(request))
+        finally:
+            await conversation.close()
+
+    return await background.run_on(background.event_loop(), ask())

@@ -1,0 +1,124 @@
+"""A conversation as plain dicts, which an application may save, edit and give back."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from agentm.core.abi.errors import ConfigError
+from agentm.core.abi.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Text,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
+from agentm.core.lib.json import plain
+
+Turn = dict[str, Any]
+
+
+class _Call(Struct, forbid_unknown_fields=True):
+    id: str
+    name: str
+    input: dict[str, Any]
+
+
+class _Turn(Struct, tag_field="role", kw_only=True, forbid_unknown_fields=True):
+    content: str | None
+
+
+class _User(_Turn, tag="user"):
+    images: list[bytes] = []
+
+
+class _Assistant(_Turn, tag="assistant"):
+    tool_calls: list[_Call] = []
+
+
+class _Result(_Turn, tag="tool"):
+    id: str
+    name: str = ""
+    is_error: bool = False
+    images: list[bytes] = []
+
+
+def as_turn(message: Message) -> Turn:
+    turn: Turn = {"role": "user", "content": message.text}
+    if isinstance(message, AssistantMessage):
+        calls = [{"id": c.id, "name": c.name, "input": plain(c.arguments)} for c in message.calls]
+        return turn | {"role": "assistant"} | ({"tool_calls": calls} if calls else {})
+    if isinstance(message, ToolResult):
+        turn.update(role="tool", id=message.call_id, name=message.name, is_error=message.is_error)
+    images = [b64encode(b.data).decode() for b in message.content if isinstance(b, Image)]
+    return turn | ({"images": images} if images else {})
+
+
+def as_message(turn: Turn) -> Message:
+    try:
+        read = msgspec.convert(turn, _User | _Assistant | _Result)
+        text = (Text(read.content),) if read.content else ()
+        if isinstance(read, _Assistant):
+            calls = (ToolCall(call.id, call.name, plain(call.input)) for call in read.tool_calls)
+            return AssistantMessage((*text, *calls))
+        content = (*text, *map(Image, read.images))
+    except ValueError as error:
+        raise ConfigError(f"the history has a turn that cannot be read: {error}") from None
+    if isinstance(read, _User):
+        return UserMessage(content)
+    return ToolResult(content, read.id, read.name, "error" if read.is_error else "ok")
+
+
+def paired(messages: Iterable[Message]) -> list[Message]:
+    """Refuse now a history that every provider would refuse from here on."""
+    waiting: set[str] = set()
+    for message in (checked := list(messages)):
+        if isinstance(message, ToolResult):
+            if message.call_id not in waiting:
+                raise ConfigError(f"the history has a result for no call: {message.call_id!r}")
+            waiting.remove(message.call_id)
+        elif waiting:
+            break
+        elif isinstance(message, AssistantMessage):
+            waiting = {call.id for call in message.calls}
+    if waiting:
+        raise ConfigError(f"the history has a call with no result: {min(waiting)!r}")
+    return checked
+
+
+class History:
+    """The list behind `chat_history`. It costs nothing until somebody looks at it."""
+
+    def __init__(self) -> None:
+        self.turns: list[Turn] = []
+        self._shown: list[tuple[Turn, Message]] = []
+
+    def show(self, system: str, messages: Sequence[Message]) -> None:
+        """Bring the list up to date, in place, but leave alone an edit that is yet to be used."""
+        if not self._is_edited():
+            self._shown = [(as_turn(message), message) for message in messages]
+            self.turns[:] = [turn for turn, _ in self._shown]
+        self.turns[:] = [{"role": "system", "content": system}, *self._spoken()]
+
+    def take_edit(self) -> list[Message] | None:
+        """The conversation as the application left it, if it changed anything."""
+        if not self._is_edited():
+            return None
+        # An untouched turn keeps its message, with the reasoning that a dict does not show.
+        kept = {id(turn): message for turn, message in self._shown if as_turn(message) == turn}
+        turns = self._spoken()
+        messages = paired(kept.get(id(turn)) or as_message(turn) for turn in turns)
+        self._shown = [(as_turn(message), message) for message in messages]
+        self.turns[len(self.turns) - len(turns) :] = [turn for turn, _ in self._shown]
+        return messages
+
+    def _spoken(self) -> list[Turn]:
+        first = self.turns[0] if self.turns else None
+        return self.turns[isinstance(first, dict) and first.get("role") == "system" :]
+
+    def _is_edited(self) -> bool:
+        return self._spoken() != [as_turn(message) for _, message in self._shown]

@@ -1,0 +1,179 @@
+"""One prompt of an `Agent`: its cap, its callbacks and its stream, as handlers on the bus."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, structs
+
+from agentm.core.abi.errors import AgentmError, ConfigError
+from agentm.core.abi.events import (
+    Ask,
+    Continue,
+    DecideTurnActionEvent,
+    DeltaEvent,
+    Deny,
+    EntryEvent,
+    RequestFailedEvent,
+    RetryEvent,
+    RunResult,
+    Stop,
+    ToolCallEvent,
+    ToolOutputEvent,
+)
+from agentm.core.abi.messages import AssistantMessage, ToolResult, UserMessage
+from agentm.core.abi.ports import Approver
+from agentm.core.lib.json import plain
+from agentm.core.lib.structured import expecting, shape_of
+from agentm.core.runtime.session import AgentSession
+from agentm.sdk.conversation import Conversation
+from agentm.sdk.relay import Relay
+from agentm.sdk.results import ProviderResponse, ToolCall, response_of, succeeded
+from agentm.sdk.setup import Setup
+
+Approve = Callable[[ToolCall], bool | Awaitable[bool]]
+OnToolCall = Callable[[ToolCall], object]
+OnIteration = Callable[[int, ProviderResponse], object]
+
+
+class Surroundings(Struct):
+    """What a run's tools, and the agents that they call, take over from it."""
+
+    conversations: tuple[Conversation, ...] = ()  # those that are waiting for them
+    approver: Approver | None = None
+    loop: asyncio.AbstractEventLoop | None = None  # of a caller that awaits
+
+
+_surroundings: ContextVar[Surroundings] = ContextVar("the surroundings of a run")
+
+
+def surroundings() -> Surroundings:
+    return _surroundings.get(Surroundings())
+
+
+@contextmanager
+def within(inner: Surroundings) -> Iterator[None]:
+    _surroundings.set(inner)
+    try:
+        yield
+    finally:  # a task or a connection that outlives the run has a copy of its context
+        inner.conversations, inner.approver, inner.loop = (), None, None
+
+
+class Run(Struct, kw_only=True):
+    conversation: Conversation
+    setup: Setup
+    system: str
+    prompt: str | UserMessage
+    max_iterations: int | None
+    approve: Approve | None
+    on_tool_call: OnToolCall | None
+    on_iteration: OnIteration | None
+    relay: Relay
+    streaming: bool = False
+    output: Any = None
+    _iterations: int = 0
+    _streamed: list[str] = []  # the text of the reply that is arriving
+
+    async def work(self) -> RunResult:
+        outer, conversation = surroundings(), self.conversation
+        if conversation in outer.conversations:
+            raise AgentmError("an agent cannot be run from inside its own run")
+        if self.max_iterations is not None and self.max_iterations < 1:
+            raise ConfigError("max_iterations must be at least 1, or None for no limit")
+        if isinstance(self.prompt, str) and not self.prompt.strip():
+            raise ConfigError("the prompt is empty")
+        shape = None if self.output is None else shape_of(self.output)
+        approver = self._ask if self.approve else outer.approver
+        inner = Surroundings((*outer.conversations, conversation), approver, self.relay.loop)
+        async with conversation.held(self.setup, self.relay) as session:
+            conversation.system = self.system
+            session.config = structs.replace(session.config, approver=approver)
+            with within(inner), ExitStack() as handlers:
+                if shape:
+                    handlers.enter_context(expecting(session, shape))
+                for unsubscribe in self._subscribe(session):
+                    handlers.callback(unsubscribe)
+                result = await session.prompt(self.prompt)
+            session.config = structs.replace(session.config, approver=None)
+        if shape and not result.failed:
+            return structs.replace(result, output=shape.convert(result.output))
+        return result
+
+    def answer(self) -> Any:
+        result = succeeded(self.relay.result())
+        return result.text if self.output is None or self.streaming else result.output
+
+    def _subscribe(self, session: AgentSession) -> Iterator[Callable[[], None]]:
+        subscribe = session.bus.subscribe
+        yield subscribe(EntryEvent, self._on_entry)
+        yield subscribe(DecideTurnActionEvent, self._cap)
+        if self.on_tool_call:
+            yield subscribe(ToolCallEvent, self._gate)
+        if self.streaming:
+            yield subscribe(DeltaEvent, self._on_delta)
+            yield subscribe(RetryEvent, self._take_back)
+            yield subscribe(RequestFailedEvent, self._take_back)
+            yield subscribe(ToolOutputEvent, self._on_output)
+
+    def _cap(self, event: DecideTurnActionEvent) -> Stop | None:
+        most = self.max_iterations
+        if isinstance(event.action, Continue) and most and self._iterations >= most:
+            detail = f"The model had no answer after {most} replies; max_iterations sets that."
+            return Stop("max_iterations", detail, failed=True)
+        return None
+
+    async def _gate(self, event: ToolCallEvent) -> Deny | None:
+        assert self.on_tool_call
+        verdict = await self.relay.call(partial(self.on_tool_call, call_of(event)))
+        return Deny("the application does not allow this call.") if verdict is False else None
+
+    async def _ask(self, event: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
+        assert self.approve
+        answer = await self.relay.call(partial(self.approve, call_of(event)))
+        return True if answer is True else Deny("the user said no.")
+
+    async def _on_entry(self, event: EntryEvent) -> None:
+        if isinstance(record := event.entry.record, AssistantMessage):
+            self._iterations += 1
+            self._streamed.clear()
+            if self.on_iteration or self.streaming:
+                await self._on_reply(response_of(record))
+        elif isinstance(record, ToolResult) and self.streaming:
+            self.relay.put(
+                {
+                    "type": "tool_result",
+                    "id": record.call_id,
+                    "name": record.name,
+                    "content": record.text,
+                    "is_error": record.is_error,
+                }
+            )
+
+    async def _on_reply(self, response: ProviderResponse) -> None:
+        if self.on_iteration:
+            await self.relay.call(partial(self.on_iteration, self._iterations, response))
+        if self.streaming and response.tool_calls:
+            for call in response.tool_calls:
+                self.relay.put({"type": "tool_call", "tool_call": call})
+            await self.relay.call(lambda: None)  # whoever leaves at a call has stopped it in time
+
+    def _on_delta(self, event: DeltaEvent) -> None:
+        if event.delta.kind == "text":
+            self._streamed.append(event.delta.text)
+            self.relay.put({"type": "text_delta", "text": event.delta.text})
+
+    def _take_back(self, event: RetryEvent | RequestFailedEvent) -> None:
+        if self._streamed and not isinstance(getattr(event, "action", None), Stop):
+            self.relay.put({"type": "retry", "text": "".join(self._streamed)})
+            self._streamed.clear()
+
+    def _on_output(self, event: ToolOutputEvent) -> None:
+        self.relay.put({"type": "tool_output", "id": event.call_id, "text": event.text})
+
+
+def call_of(event: ToolCallEvent) -> ToolCall:
+    return ToolCall(event.call_id, event.name, plain(event.arguments))

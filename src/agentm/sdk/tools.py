@@ -1,0 +1,172 @@
+"""Tools as an application writes them."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Collection
+from os import PathLike
+from pathlib import Path
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+
+from msgspec import structs
+
+from agentm.core.abi import tool as abi
+from agentm.core.lib.json import plain
+from agentm.core.lib.tools import as_tool, handler_tool, serialized
+from agentm.sdk import background
+from agentm.sdk.run import surroundings
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+
+class Rules(TypedDict, total=False):
+    approval: bool  # ask the agent's `approve` before each call
+    lock: str  # tools with the same lock run one at a time, in all agents
+    effects: Collection[abi.Effect]  # what it can do, for guards
+    repeatable: bool  # safe to run again if a crash hid its outcome
+
+
+class Tool:
+    """A function that a model can call, with a JSON Schema for its keyword arguments."""
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: dict[str, Any],
+        handler: Callable[..., object],
+        **rules: Unpack[Rules],
+    ) -> None:
+        made = handler_tool(plain(parameters), handler, name=name, description=description)
+        self._adopt(made, handler, rules)
+
+    def _adopt(self, made: abi.Tool, handler: Callable[..., object], rules: Rules) -> None:
+        self.handler, self.approval = handler, rules.get("approval", False)
+        declared: dict[str, Any] = {k: v for k, v in rules.items() if k not in ("approval", "lock")}
+        made = as_tool(made, **declared)
+        if inspect.iscoroutinefunction(handler):
+            made = _on_callers_loop(made)
+        self.runnable = serialized(made, [rules["lock"]]) if rules.get("lock") else made
+
+    @property
+    def name(self) -> str:
+        return self.runnable.name
+
+    @property
+    def description(self) -> str:
+        return self.runnable.description
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """A copy, since tools of one function share their schema."""
+        schema: dict[str, Any] = plain(self.runnable.parameters)
+        return schema
+
+    def run(self, arguments: dict[str, Any]) -> Any:
+        """Check the arguments and call the handler, with no gate. `write` prints."""
+        checked = self.runnable.validate(arguments)
+        return background.wait(_awaited(self.runnable, checked, abi.ToolContext("", _print)))
+
+    def to_anthropic(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "input_schema": self.parameters}
+
+    def to_openai(self) -> dict[str, Any]:
+        """For the Responses API, whose default `strict` would make every parameter required."""
+        named = {"type": "function", "name": self.name, "description": self.description}
+        return named | {"parameters": self.parameters, "strict": False}
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name})"
+
+
+class FunctionTool(Tool, Generic[P, R]):
+    """What `@tool` makes. It can still be called as the function, or bound as a method."""
+
+    def __init__(self, function: Callable[P, R], names: dict[str, Any], rules: Rules) -> None:
+        self._function, self._names, self._rules = function, names, rules
+        self._unbound = _takes_self(function)
+        self.__doc__ = function.__doc__
+        described = MethodType(function, self) if self._unbound else function
+        self._adopt(as_tool(described, **names), function, rules)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(
+        self: "FunctionTool[Concatenate[Any, Q], R]", instance: object, owner: type
+    ) -> "FunctionTool[Q, R]": ...
+    def __get__(self, instance: object, owner: type) -> object:
+        if instance is None or not self._unbound:
+            return self
+        return FunctionTool(MethodType(self._function, instance), self._names, self._rules)
+
+
+@overload
+def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, **rules: Unpack[Rules]
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(
+    function: Callable[..., object] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **rules: Unpack[Rules],
+) -> object:
+    """Make a tool of a function, with a schema from its hints and docstring."""
+    names = {k: v for k, v in {"name": name, "description": description}.items() if v is not None}
+
+    def decorate(function: Callable[..., object]) -> Tool:
+        if not callable(function):
+            raise TypeError(f"@tool takes a function, not {function!r}; for a name, use name=")
+        return FunctionTool(function, names, rules)
+
+    return decorate if function is None else decorate(function)
+
+
+def usable(given: Tool | Callable[..., object]) -> Tool:
+    made = given if isinstance(given, Tool) else tool(given)
+    if isinstance(made, FunctionTool) and made._unbound:
+        raise TypeError(f"tool {made.name} takes `self`: add it from an instance")
+    return made
+
+
+def load_tools(schemas: str | PathLike[str], handlers: str | PathLike[str]) -> list[Tool]:
+    """Tools from a JSON file of schemas, and one that maps their names to `module:function`."""
+    from agentm.core.lib.tool_files import read_tools
+
+    return [Tool(*each) for each in read_tools(Path(schemas), Path(handlers), Path.cwd())]
+
+
+def _takes_self(function: Callable[..., object]) -> bool:
+    return inspect.isfunction(function) and next(iter(inspect.signature(function).parameters), "") == "self"
+
+
+def _on_callers_loop(made: abi.Tool) -> abi.Tool:
+    """An async tool may use the clients and queues of the loop that awaits the agent."""
+
+    async def run(arguments: dict[str, Any], context: abi.ToolContext) -> object:
+        home = asyncio.get_running_loop()
+
+        async def write(text: str) -> None:
+            await context.write(text)
+
+        relayed = abi.ToolContext(context.call_id, lambda text: background.run_on(home, write(text)))
+        return await background.run_on(surroundings().loop or home, _awaited(made, arguments, relayed))
+
+    return structs.replace(made, run=run)
+
+
+async def _awaited(made: abi.Tool, arguments: dict[str, Any], context: abi.ToolContext) -> object:
+    return await made.run(arguments, context)
+
+
+async def _print(text: str) -> None:
+    print(text, end="", flush=True)
