@@ -81,16 +81,21 @@ def _metas(note: object) -> Iterator[msgspec.Meta]:
             yield from _metas(inner)
 
 
+def schema_for(kind: Any) -> Schema:
+    """The schema of a type that msgspec does not know."""
+    if issubclass(kind, PurePath):
+        return {"type": "string"}
+    if is_pydantic(kind):
+        return compact(kind.model_json_schema())
+    raise TypeError(f"{kind.__name__} has no JSON Schema")
+
+
 def schema_of(kind: Any) -> Schema:
     """The compact schema of a type. Raises `TypeError` if it has none."""
     definitions: dict[str, Schema] = {}
 
     def describe(other: Any) -> Schema:
-        if issubclass(other, PurePath):
-            return {"type": "string"}
-        if not is_pydantic(other):
-            raise TypeError(f"{other.__name__} has no JSON Schema")
-        schema = compact(other.model_json_schema())
+        schema = schema_for(other)
         definitions.update(schema.pop("$defs", {}))  # a `$ref` counts from the top
         return schema
 

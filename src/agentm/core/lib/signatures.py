@@ -109,7 +109,7 @@ def _read(
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(f"tool {name}: it cannot yield; to stream, take a `write` parameter")
     documented = function.func if isinstance(function, partial) else function
-    description, notes = _read_docstring(inspect.getdoc(documented) or "")
+    description, notes = read_docstring(inspect.getdoc(documented) or "")
     fields, defaults, context, writes = [], {}, None, False
     for parameter in parameters:
         hint = hints.get(parameter.name, Any)
@@ -174,7 +174,7 @@ def _show_default(schema: Schema, default: Any) -> None:
             schema.update(options[0] | schema)
 
 
-def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+def read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     """The description, and the note on each parameter in Google, Sphinx or NumPy style."""
     section = _SECTION.search(docstring)
     end = section.start() if section else len(docstring)

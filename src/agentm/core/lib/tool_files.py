@@ -12,7 +12,7 @@ import msgspec
 
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.lib.calling import FAILURES, describe
-from agentm.core.lib.documents import read_json
+from agentm.core.lib.json_files import origin_of, read_json
 from agentm.core.lib.problems import collecting, suggest
 from agentm.core.lib.schema import Schema
 from agentm.core.lib.tools import handler_tool, schema_fault
@@ -107,6 +107,4 @@ def _typed(value: object, kind: Any, file: Path) -> Any:
 
 
 def _error(file: Path, name: str, message: str, fix: str = "") -> ConfigError:
-    lines = file.read_bytes().splitlines()
-    line = next((n for n, text in enumerate(lines, 1) if f'"{name}"'.encode() in text), None)
-    return ConfigError(Problem(f"the tool {name!r} {message}", str(file), line, fix))
+    return ConfigError(origin_of(file).problem(f"the tool {name!r} {message}", about=name, fix=fix))
