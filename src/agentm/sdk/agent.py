@@ -115,7 +115,9 @@ class Agent:
     def system_prompt(self) -> str:
         """The description and the skills. A scenario's own prompt goes before it."""
         default = "" if self._setup.scenario else "You are a helpful assistant."
-        skills = (f"## Skill: {s['name']}\n{s['description']}\n\n{s['content']}" for s in self.skills)
+        skills = (
+            f"## Skill: {s['name']}\n{s['description']}\n\n{s['content']}" for s in self.skills
+        )
         return "\n\n".join(filter(None, (self.system_description or default, *skills)))
 
     @property
@@ -125,7 +127,9 @@ class Agent:
         if conversation.resume and not conversation.session:
             background.wait(conversation.open(self._current_setup()))
         history = conversation.history = conversation.history or History()
-        history.show(self.system_prompt, conversation.session.messages if conversation.session else ())
+        history.show(
+            self.system_prompt, conversation.session.messages if conversation.session else ()
+        )
         return history.turns
 
     @chat_history.setter

@@ -68,7 +68,9 @@ class Conversation:
 
     async def _opened(self, setup: Setup) -> AgentSession:
         if self._setup and self._process != os.getpid():
-            raise AgentmError("this agent was in use before the fork: make another, or close it first")
+            raise AgentmError(
+                "this agent was in use before the fork: make another, or close it first"
+            )
         if self.session and setup == self._setup:
             return self.session
         await self._shut()

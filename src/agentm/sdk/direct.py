@@ -44,7 +44,9 @@ async def acomplete(
     async def ask() -> ProviderResponse:
         conversation = Conversation()
         try:
-            async with conversation.held(Setup(model=model_of(model) if model else None)) as session:
+            async with conversation.held(
+                Setup(model=model_of(model) if model else None)
+            ) as session:
                 request = Request(
                     model=session.model,
                     messages=messages,

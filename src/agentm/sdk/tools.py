@@ -146,7 +146,10 @@ def load_tools(schemas: str | PathLike[str], handlers: str | PathLike[str]) -> l
 
 
 def _takes_self(function: Callable[..., object]) -> bool:
-    return inspect.isfunction(function) and next(iter(inspect.signature(function).parameters), "") == "self"
+    return (
+        inspect.isfunction(function)
+        and next(iter(inspect.signature(function).parameters), "") == "self"
+    )
 
 
 def _on_callers_loop(made: abi.Tool) -> abi.Tool:
@@ -158,8 +161,12 @@ def _on_callers_loop(made: abi.Tool) -> abi.Tool:
         async def write(text: str) -> None:
             await context.write(text)
 
-        relayed = abi.ToolContext(context.call_id, lambda text: background.run_on(home, write(text)))
-        return await background.run_on(surroundings().loop or home, _awaited(made, arguments, relayed))
+        relayed = abi.ToolContext(
+            context.call_id, lambda text: background.run_on(home, write(text))
+        )
+        return await background.run_on(
+            surroundings().loop or home, _awaited(made, arguments, relayed)
+        )
 
     return structs.replace(made, run=run)
 

@@ -25,9 +25,13 @@ def read_json(file: Path) -> Any:
         return json.loads(read_text(file), object_pairs_hook=unique)
     except json.JSONDecodeError as error:
         fix = "JSON has no comments, and no comma before a closing bracket."
-        raise ConfigError(Problem(f"broken JSON: {error.msg}", str(file), error.lineno, fix)) from None
+        raise ConfigError(
+            Problem(f"broken JSON: {error.msg}", str(file), error.lineno, fix)
+        ) from None
     except (RecursionError, ValueError):
-        raise ConfigError(Problem("the JSON is too deep, or a number too long", str(file))) from None
+        raise ConfigError(
+            Problem("the JSON is too deep, or a number too long", str(file))
+        ) from None
 
 
 def origin_of(file: Path) -> Origin:

@@ -44,7 +44,9 @@ def install(api: ExtensionAPI, config: Config) -> None:
         if not servers:
             return
         if not find_spec("mcp"):
-            raise ConfigError('MCP servers need the extra: run `pip install ".[mcp]"` in agentm\'s source folder')
+            raise ConfigError(
+                'MCP servers need the extra: run `pip install ".[mcp]"` in agentm\'s source folder'
+            )
         from agentm.core.lib.mcp.mounting import mount
 
         await mount(api, servers, config.search_above)

@@ -16,7 +16,11 @@ _KEYS = Server.__struct_fields__
 async def read_servers(api: ExtensionAPI, file: Path) -> dict[str, Server]:
     """A file that cannot be read is an error. One bad entry is set aside with a warning."""
     origin, written = origin_of(file), read_json(file)
-    entries = written.get("mcpServers", written.get("servers", written or {})) if isinstance(written, dict) else None
+    entries = (
+        written.get("mcpServers", written.get("servers", written or {}))
+        if isinstance(written, dict)
+        else None
+    )
     if not isinstance(entries, dict):
         fix = 'Write {"mcpServers": {"NAME": {"command": "...", "args": []}}}.'
         raise ConfigError(Problem("this is not a list of MCP servers", str(file), fix=fix))
@@ -24,7 +28,9 @@ async def read_servers(api: ExtensionAPI, file: Path) -> dict[str, Server]:
     for name, entry in entries.items():
         subject = f"the MCP server {name!r} is left out"
         try:
-            ours = await _our_part(api, entry, f"{file}: {name}") if isinstance(entry, dict) else entry
+            ours = (
+                await _our_part(api, entry, f"{file}: {name}") if isinstance(entry, dict) else entry
+            )
             servers[name] = typed(expanded(ours, api.session.env, origin), Server, origin, subject)
         except UntrustedError:
             raise

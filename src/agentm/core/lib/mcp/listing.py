@@ -74,7 +74,9 @@ async def list_all(client: Client, collector: ToolCollector) -> Listing:
     if able.resources:
         with suppress(MCPError, ValueError):
             resources = bool((await client.list_resources()).resources)
-            resources = resources or bool((await client.list_resource_templates()).resource_templates)
+            resources = resources or bool(
+                (await client.list_resource_templates()).resource_templates
+            )
     tools = [tool for _, tool in sorted(collector.tools.items())]
     instructions = (client.instructions or "").strip()[:MOST_IN_DESCRIPTION]
     return Listing(tools, collector.set_aside, prompts, resources, instructions)
@@ -139,11 +141,15 @@ def _flat(schema: Any, look_up: Callable[[str], Any]) -> Schema:
     for combiner in _COMBINERS:
         parts = [_flat(part, look_up) for part in schema.get(combiner, ())]
         for key in dict.fromkeys(key for part in parts for key in part["properties"]):
-            forms = {encode(form): form for p in parts if (form := p["properties"].get(key)) is not None}
+            forms = {
+                encode(form): form for p in parts if (form := p["properties"].get(key)) is not None
+            }
             options = list(forms.values())
             properties.setdefault(key, options[0] if len(options) == 1 else {"anyOf": options})
         needs = [part.get("required", ()) for part in parts]
-        required += (k for each in needs for k in each if combiner == "allOf" or all(k in n for n in needs))
+        required += (
+            k for each in needs for k in each if combiner == "allOf" or all(k in n for n in needs)
+        )
     flat = {key: value for key, value in schema.items() if key not in (*_NOT_AT_TOP, "required")}
     flat |= {"type": "object", "properties": properties}
     return flat | ({"required": list(dict.fromkeys(required))} if required else {})

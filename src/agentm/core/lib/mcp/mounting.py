@@ -95,9 +95,13 @@ class _Mounted:
             if _matches(name, server.tools):
                 self.notes.append(_set_aside(connection, name, why))
         for pattern in (*server.tools, *server.unasked):
-            if pattern != "*" and not any(fnmatchcase(n, pattern) for n in (*names, *listing.set_aside)):
+            if pattern != "*" and not any(
+                fnmatchcase(n, pattern) for n in (*names, *listing.set_aside)
+            ):
                 hint = suggest(pattern, names)
-                self.notes.append(f"the MCP server {connection.name} has no tool {pattern!r}. {hint}")
+                self.notes.append(
+                    f"the MCP server {connection.name} has no tool {pattern!r}. {hint}"
+                )
 
 
 def _set_aside(connection: Connection, name: str, why: str) -> str:

@@ -55,7 +55,9 @@ def _tool(api: ExtensionAPI, connection: Connection, listed: Listed) -> Tool:
 
 def _resource_tools(api: ExtensionAPI, connection: Connection) -> Iterator[tuple[str, Tool]]:
     async def catalogue(client: Client) -> list[str]:
-        lines = [describe_resource(r.uri, r) for r in await pages(client.list_resources, "resources")]
+        lines = [
+            describe_resource(r.uri, r) for r in await pages(client.list_resources, "resources")
+        ]
         with suppress(MCPError):  # many servers have no templates, and no such method
             templates = await pages(client.list_resource_templates, "resource_templates")
             lines += (describe_resource(each.uri_template, each) for each in templates)
@@ -103,7 +105,9 @@ def _arguments(text: str, names: list[str]) -> dict[str, str] | None:
         words = shlex.split(text)
     except ValueError:
         return None
-    named = dict(word.split("=", 1) for word in words if word.startswith(tuple(f"{n}=" for n in names)))
+    named = dict(
+        word.split("=", 1) for word in words if word.startswith(tuple(f"{n}=" for n in names))
+    )
     plain = [word for word in words if word.partition("=")[0] not in named]
     rest = [name for name in names if name not in named]
     return dict(zip(rest, plain, strict=False)) | named if len(plain) <= len(rest) else None

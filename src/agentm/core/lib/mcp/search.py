@@ -20,7 +20,9 @@ _MOST_FOUND = 5
 _MOST_NAMED = 60
 
 
-def offer_by_search(api: ExtensionAPI, tools: Mapping[str, Tool], servers: Sequence[str], most: int) -> None:
+def offer_by_search(
+    api: ExtensionAPI, tools: Mapping[str, Tool], servers: Sequence[str], most: int
+) -> None:
     """The tools stay registered, so gates judge them by their own names."""
     sizes = {name: len(encode(tool.spec)) for name, tool in tools.items()}
     if sum(sizes.values()) <= most:
@@ -48,7 +50,9 @@ def offer_by_search(api: ExtensionAPI, tools: Mapping[str, Tool], servers: Seque
             shown = [*(name for name in specs if name not in tools), *dict.fromkeys(loaded)]
         return structs.replace(event.request, tools=tuple(specs[name] for name in shown))
 
-    about = f"Find and load more tools, by keywords or name. They are from: {', '.join(servers)[:400]}."
+    about = (
+        f"Find and load more tools, by keywords or name. They are from: {', '.join(servers)[:400]}."
+    )
     api.register_tool(search, name=SEARCH, description=about, effects=["read"], repeatable=True)
     api.bus.subscribe(RequestEvent, hold_back)
 
