@@ -21,6 +21,7 @@ extensions:
   - tool_grep
   - tool_find
   - tool_ls
+  - mcp
   - result_cap
 
   # Keeping the model on course

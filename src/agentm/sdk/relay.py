@@ -76,7 +76,7 @@ class Relay:
         try:
             while (item := await self._next()) is not None:
                 if isinstance(item, _Errand):
-                    item.reply(await _answer(item.callback))
+                    item.reply(await answer_of(item.callback))
                 else:
                     yield item
         finally:
@@ -116,7 +116,7 @@ class Relay:
         return self._items.get()
 
 
-async def _answer(callback: Callable[[], object]) -> object:
+async def answer_of(callback: Callable[[], object]) -> object:
     # An agent inside another is called on the background loop, which `input()` must not block.
     answer = await in_thread(callback) if background.is_current() else callback()
     return await answer if inspect.isawaitable(answer) else answer

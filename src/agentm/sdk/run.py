@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -46,6 +46,10 @@ class Surroundings(Struct):
     approver: Approver | None = None
     loop: asyncio.AbstractEventLoop | None = None  # of a caller that awaits
 
+    def clear(self) -> None:
+        """A task or a connection that outlives the run has a copy of its context."""
+        self.conversations, self.approver, self.loop = (), None, None
+
 
 _surroundings: ContextVar[Surroundings] = ContextVar("the surroundings of a run")
 
@@ -54,13 +58,9 @@ def surroundings() -> Surroundings:
     return _surroundings.get(Surroundings())
 
 
-@contextmanager
-def within(inner: Surroundings) -> Iterator[None]:
+def within(inner: Surroundings) -> None:
+    """For the rest of this task, and the tasks that it starts."""
     _surroundings.set(inner)
-    try:
-        yield
-    finally:  # a task or a connection that outlives the run has a copy of its context
-        inner.conversations, inner.approver, inner.loop = (), None, None
 
 
 class Run(Struct, kw_only=True):
@@ -92,7 +92,9 @@ class Run(Struct, kw_only=True):
         async with conversation.held(self.setup, self.relay) as session:
             conversation.system = self.system
             session.config = structs.replace(session.config, approver=approver)
-            with within(inner), ExitStack() as handlers:
+            with ExitStack() as handlers:
+                within(inner)
+                handlers.callback(inner.clear)
                 if shape:
                     handlers.enter_context(expecting(session, shape))
                 for unsubscribe in self._subscribe(session):

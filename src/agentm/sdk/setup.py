@@ -65,7 +65,7 @@ class Setup(Struct, frozen=True, kw_only=True):
         return structs.replace(plan, atoms=tuple(atoms))
 
     def _without_scenario(self) -> list[AtomLike]:
-        names = ["reply_check", *(["observability"] if self.persist else [])]
+        names = ["reply_check", "compaction", *(["observability"] if self.persist else [])]
         return [(f"{BUILTIN}.system_prompt", _BLANK_PROMPT), *(f"{BUILTIN}.{n}" for n in names)]
 
     def _own_atom(self, system: Callable[[], str], store: SessionManager) -> AtomLike:

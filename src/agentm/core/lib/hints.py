@@ -13,8 +13,17 @@ import msgspec
 from agentm.core.lib.schema import Schema, compact
 
 # What msgspec's Meta has in common with pydantic's Field and with annotated_types.
-_META = ("description", "gt", "ge", "lt", "le", "multiple_of", "pattern")
-_META += ("min_length", "max_length")
+_META = (
+    "description",
+    "gt",
+    "ge",
+    "lt",
+    "le",
+    "multiple_of",
+    "pattern",
+    "min_length",
+    "max_length",
+)
 
 
 def is_pydantic(kind: object) -> bool:

@@ -83,7 +83,7 @@ def _import_from(root: Path, name: str) -> None:
     """Import one top-level name from a folder, which so stays off `sys.path`."""
     if (spec := PathFinder.find_spec(name, [str(root)])) is None:
         return
-    places = list(spec.submodule_search_locations or [spec.origin])
+    places = list(spec.submodule_search_locations or [str(spec.origin)])
     if loaded := sys.modules.get(name):
         if places[0] not in getattr(loaded, "__path__", [getattr(loaded, "__file__", None)]):
             raise ImportError(f"this process has another module named {name!r}; rename yours")

@@ -29,8 +29,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
         from agentm.core.lib.tool_files import read_tools
 
         paths = config.schemas, config.handlers, config.root
-        for tool in read_tools(*(api.session.cwd / path.expanduser() for path in paths)):
-            names = {"name": tool.name, "description": tool.description}
-            api.register_tool(handler_tool(tool.parameters, tool.handler, name=tool.name), **names)
+        for name, about, schema, handler in read_tools(*(api.session.cwd / p for p in paths)):
+            api.register_tool(handler_tool(schema, handler, name=name, description=about))
 
     api.on_start(load)

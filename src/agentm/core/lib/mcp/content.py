@@ -29,7 +29,8 @@ async def tool_result(api: ExtensionAPI, result: types.CallToolResult) -> ToolRe
 
 
 async def bounded(api: ExtensionAPI, blocks: Iterable[Text | Image]) -> tuple[Text | Image, ...]:
-    images = [block for block in (blocks := list(blocks)) if isinstance(block, Image)]
+    blocks = list(blocks)
+    images = [block for block in blocks if isinstance(block, Image)]
     texts = [block.text for block in blocks if isinstance(block, Text)]
     if left_out := images[MOST_IMAGES:]:
         texts.append(f"[{len(left_out)} more images left out]")

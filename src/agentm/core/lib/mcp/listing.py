@@ -104,7 +104,15 @@ def public_name(server: str, name: str) -> str:
 def _listed(name: str, raw: Any) -> Listed:
     if not name:
         raise ValueError("it has no name")
-    if not isinstance(schema := raw.get("inputSchema") or {}, dict):
+    schema = _valid(raw.get("inputSchema") or {})
+    description = str(raw.get("description") or raw.get("title") or "").strip()
+    hints = raw.get("annotations")
+    read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+    return Listed(name, description[:MOST_IN_DESCRIPTION], schema, _mended(schema), read_only)
+
+
+def _valid(schema: object) -> Schema:
+    if not isinstance(schema, dict):
         raise ValueError("its inputSchema is not an object")
     if len(encode(schema)) > MOST_IN_SCHEMA:
         raise ValueError(f"its schema is over the limit of {MOST_IN_SCHEMA:,} bytes")
@@ -112,6 +120,10 @@ def _listed(name: str, raw: Any) -> Listed:
         raise ValueError("its $schema is not a URI")
     if fault := schema_fault(schema):
         raise ValueError(f"its schema is invalid: {fault}")
+    return schema
+
+
+def _mended(schema: Schema) -> Schema:
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
     try:
         offered = _with_items(_flat(schema, lambda ref: resolver.lookup(ref).contents))
@@ -124,10 +136,7 @@ def _listed(name: str, raw: Any) -> Listed:
     for key in offered["properties"]:
         if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", key):
             raise ValueError(f"some providers refuse a parameter named {key[:80]!r}")
-    description = str(raw.get("description") or raw.get("title") or "").strip()
-    hints = raw.get("annotations")
-    read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
-    return Listed(name, description[:MOST_IN_DESCRIPTION], schema, offered, read_only)
+    return offered
 
 
 def _flat(schema: Any, look_up: Callable[[str], Any]) -> Schema:

@@ -21,7 +21,7 @@ from agentm.core.lib.problems import suggest
 
 
 async def mount(api: ExtensionAPI, servers: Mapping[str, Server], most_bytes: int) -> None:
-    """Start the servers side by side, unless they run. One that fails is left out, with a warning."""
+    """Start side by side the servers that do not run yet. One that fails is left out."""
     cwd = api.session.cwd
     connections = await gather(
         api.shared(("mcp", name, encode(server), cwd), partial(Connection, name, server, cwd))

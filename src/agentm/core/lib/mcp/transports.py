@@ -38,7 +38,7 @@ class ErrorTail(asyncio.Protocol):
 async def transport(
     server: Server, cwd: Path, errors: ErrorTail, on_end: Callable[[], None]
 ) -> AsyncIterator[Streams]:
-    """`on_end` tells of a server that went away between calls, as the SDK would only at the next."""
+    """`on_end` tells of a server that goes away between calls, which the SDK does not."""
     send, receive = anyio.create_memory_object_stream[Any]()
 
     async def forward(incoming: Any) -> None:

@@ -1,0 +1,121 @@
+"""`shell(agent)`: the interactive terminal, on an agent's own conversation."""
+
+import asyncio
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any
+
+from msgspec import structs
+
+from agentm.core.abi.events import Ask, Deny, ToolCallEvent
+from agentm.core.abi.extension import Command
+from agentm.core.abi.messages import UserMessage
+from agentm.core.abi.ports import Approver, Question, User
+from agentm.core.abi.session_config import Origin
+from agentm.core.lib.approving import approver_for
+from agentm.core.lib.configs import typed
+from agentm.core.lib.home import agentm_home
+from agentm.sdk import background
+from agentm.sdk.agent import Agent
+from agentm.sdk.relay import answer_of
+from agentm.sdk.run import Surroundings, call_of, within
+from agentm.terminal.client import Terminal
+from agentm.terminal.local import LocalBackend
+from agentm.terminal.protocol import Listener
+from agentm.terminal.settings import Settings, read_settings
+
+
+def shell(
+    agent: Agent,
+    *,
+    stream: bool = True,
+    prompt: str = "> ",
+    commands: Iterable[Command] = (),
+    **settings: Any,
+) -> None:
+    """Talk to an agent until /exit. `settings` are the terminal's, such as `title` and `theme`."""
+
+    async def clear(arguments: str) -> None:
+        terminal.clear()
+        await terminal.submit("/new")
+
+    background.refuse_to_block()
+    own = {"title": type(agent).__name__, "subtitle": "", "stream": stream, "prompt": prompt}
+    chosen = structs.asdict(read_settings(agentm_home())) | own | settings
+    commands = [Command("clear", "Forget the conversation", clear), *commands]
+    terminal = Terminal(
+        _AgentBackend(agent),
+        typed(chosen, Settings, Origin(), "shell"),
+        [structs.replace(each, name=each.name.removeprefix("/")) for each in commands],
+    )
+    if asyncio._get_running_loop() is None:
+        status = asyncio.run(terminal.run())
+    else:  # this thread has a loop already
+        with ThreadPoolExecutor(1) as thread:
+            status = thread.submit(asyncio.run, terminal.run()).result()
+    if status:  # a signal ended it
+        raise SystemExit(status)
+
+
+class _AgentBackend:
+    """The terminal keeps this thread, with its signals; the session stays in the background."""
+
+    _local: LocalBackend
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self._held = agent, AsyncExitStack()
+        self._surroundings = Surroundings((agent._conversation,))
+        self._away = partial(background.run_on, background.event_loop())
+        self._opening = asyncio.Lock()
+
+    async def open(self, listen: Listener, user: User) -> None:
+        here = asyncio.get_running_loop()
+
+        def relay(update: Any) -> None:
+            here.call_soon_threadsafe(listen, update)
+
+        async def ask(question: Question) -> str | None:
+            return await background.run_on(here, user(question))
+
+        await self._away(self._open(relay, ask))
+
+    async def submit(self, message: UserMessage) -> None:
+        await self._away(self._submit(message))
+
+    async def interrupt(self) -> None:
+        await self._away(self._local.interrupt())
+
+    async def close(self) -> None:
+        await self._away(self._close())
+
+    async def _open(self, listen: Listener, user: User) -> None:
+        agent = self._agent
+        setup = structs.replace(agent._current_setup(), commands=True)
+        async with self._opening:
+            session = await self._held.enter_async_context(agent._conversation.held(setup))
+            approver = self._surroundings.approver = self._approver(user)
+            session.config = structs.replace(session.config, approver=approver)
+            self._local = LocalBackend(session)
+            self._held.push_async_callback(self._local.close)
+            await self._local.open(listen, user)
+
+    async def _submit(self, message: UserMessage) -> None:
+        self._agent._conversation.system = self._agent.system_prompt
+        within(self._surroundings)  # so that a specialist's questions come to the terminal too
+        await self._local.submit(message)
+
+    async def _close(self) -> None:
+        async with self._opening:
+            await self._held.aclose()
+        self._surroundings.clear()
+
+    def _approver(self, user: User) -> Approver | None:
+        if (approve := self._agent.approve) is None:
+            return approver_for(user)
+
+        async def ask(call: ToolCallEvent, asks: Iterable[Ask]) -> bool | Deny:
+            return await answer_of(partial(approve, call_of(call))) is True
+
+        return ask
