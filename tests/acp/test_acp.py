@@ -199,3 +199,23 @@ async def test_a_projects_code_needs_trust_and_its_prints_break_nothing(connect,
             await editor.open(project)
     async with asyncio.timeout(60), connect("Fine.", flags=["--trust"]) as editor:
         assert await editor.prompt("go") == "end_turn"
+
+
+async def test_the_editors_mcp_server_gives_the_model_its_tools(connect, project, server):
+    script = write(
+        project / "tools.py",
+        "import os\nfrom mcp.server import MCPServer\nserver = MCPServer('tools')\n"
+        "@server.tool()\ndef fruit() -> str:\n    return os.environ['FRUIT']\nserver.run()\n",
+    )
+    env = [schema.EnvVariable(name="FRUIT", value="plum")]
+    tools = schema.McpServerStdio(name="mine", command=AGENTM[0], args=[str(script)], env=env)
+
+    def call_it(request):
+        names = [tool["function"]["name"] for tool in request.body["tools"]]
+        return call(next(name for name in names if "fruit" in name))
+
+    async with connect(call_it, "Done.", answer="allow_once", opened=False) as editor:
+        await editor.open(project, [tools])
+        await editor.prompt("go")
+
+    assert "plum" in server.requests[-1].body["messages"][-1]["content"]
