@@ -16,6 +16,12 @@ pytestmark = pytest.mark.counterpart
 ENDLESS = "Count from 1 to 1000, with commas between the numbers."
 
 
+@pytest.fixture(autouse=True)
+def busy_machine(monkeypatch):
+    """Threads that spin while they wait get little done when other programs want the cores."""
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+
+
 @pytest.fixture
 def default(home, monkeypatch):
     """The default model is stored, and the hub may not be asked."""
