@@ -13,7 +13,7 @@ from support.models import fetched, small_model
 
 pytestmark = pytest.mark.counterpart
 
-ENDLESS = "Count from 1 to 1000, with commas between the numbers."
+ENDLESS = "Write a long story about a lighthouse."
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +65,8 @@ async def test_the_server_is_private_and_stops():
 
 def test_ctrl_c_in_mid_reply(project):
     model = f"embedded/{small_model()[0]}"
-    command = [*AGENTM, "--model", model, "--no-extensions", "--mode", "json", "-p", ENDLESS]
+    flags = ["--no-extensions", "--mode", "json", "--deltas"]
+    command = [*AGENTM, "--model", model, *flags, "-p", ENDLESS]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=project, text=True, **pipes) as run:
         assert any('"delta"' in line for line in run.stdout)

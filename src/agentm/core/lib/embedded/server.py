@@ -38,6 +38,8 @@ class Server:
                 f"llama.cpp cannot load {path} with a window of {window} tokens: the file is "
                 "damaged or of an unknown architecture, or there is too little memory"
             ) from error
+        # A stop that comes before the server's loop has begun is lost, and then waits for ever.
+        running[0].handle_completions({"prompt": "a", "n_predict": 1})
         self.url = f"{running[0].listening_address}/v1"
         # The server stops when its last reference goes. A finalizer also runs at exit.
         self.close = weakref.finalize(self, running.clear)
