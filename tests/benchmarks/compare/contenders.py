@@ -103,6 +103,13 @@ class AgentmCommand(Agentm):
         return crowd if sessions > 1 else alone
 
 
+class AgentmApi(Agentm):
+    """`Agent`, which like its peers keeps no log or trace unless it is asked to."""
+
+    def check(self, sessions, home, project):
+        pass
+
+
 class Pi:
     version = "@earendil-works/pi-coding-agent@1.11.0"
     wires, peer, crowds = WIRES, True, False
@@ -168,6 +175,7 @@ def environment(home, url):
 
 CONTENDERS = {
     "agentm": AgentmCommand("with_session.py", peer=False),
+    "agentm-api": AgentmApi("with_agent.py", peer=False),
     "pi": Pi(),
     "agno": Python("with_agno.py", ("agno==3.1.10", *SDKS)),
     "openai-agents": Python(

@@ -69,7 +69,8 @@ class _Link:
                     self.settled.set()
                     await self._leave.wait()
         except Exception as error:
-            self.failure = _cause(error)
+            cause = _cause(error)  # a URL may hold a token
+            self.failure = cause.replace(server.url, "its URL") if server.url else cause
         finally:
             self.alive = False
             self.settled.set()
