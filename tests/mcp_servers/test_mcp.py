@@ -62,6 +62,7 @@ async def test_odd_tools_are_mended_or_set_aside_alone(connect, warnings, wire):
     assert [type(block) for block in result.messages[4].content].count(Image) == 1
     assert "left out" in result.messages[4].text
     assert [text.split("'")[1] for text in warnings] == ["invalid", "dangling"]
+    assert (await session.call_tool("mcp__s__letters", {"a": "é"})).outcome == "ok"
     assert "anyOf" not in session.tools["mcp__s__either"].parameters
     assert (await session.call_tool("mcp__s__either", {})).outcome == "invalid"
     for name in (next(name for name in session.tools if "xxx" in name), "mcp__s__dotted_name"):

@@ -18,6 +18,7 @@ if "odd" in FLAGS:
         "either": {"anyOf": EITHER},
         "x" * 70: TEXT,
         "dotted.name": {"type": "object", "properties": {"tags": {"type": "array"}}},
+        "letters": {"properties": {"a": {"type": "string", "pattern": "^\\p{L}+$"}}},
         "invalid": {"type": "object", "properties": {"a": {"type": "text"}}},
         "dangling": {"type": "object", "properties": {"a": {"$ref": "#/$defs/gone"}}},
     }

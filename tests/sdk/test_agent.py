@@ -327,6 +327,24 @@ next(stream)
     assert (done.stdout, done.stderr) == (b"closed\n", b"")
 
 
+def test_ctrl_c_ends_the_run_and_not_the_agent(server):
+    server.replies += [call("wait"), "Fine."]
+    program = """
+import os, signal, time, agentm
+def wait():
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(60)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+agent = agentm.Agent(tools=[wait])
+try:
+    agent.run("go")
+except KeyboardInterrupt:
+    print(agent.run("again"), "unknown" in agent.executions[0]["error"])
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=50)
+    assert (done.stdout, done.stderr) == (b"Fine. True\n", b"")
+
+
 def test_skills_as_people_save_them(project):
     write(project / "a/SKILL.md", "\ufeff---\r\ndescription: d\r\n---\r\nBody\r\n")
     assert load_skill("a") == {"name": "a", "description": "d", "content": "Body"}

@@ -62,6 +62,14 @@ def test_mistakes_in_the_files_are_named(files, handlers, cause):
         load_tools(*files)
 
 
+def test_changing_what_json_tools_loads_takes_approval(scripted, files):
+    paths = ["Tools/count/new.py", "notes.txt"]
+    atoms = [f"{BUILTIN}.json_tools", f"{BUILTIN}.tool_write"]
+    agent = scripted(*(call("write", path=p, content="") for p in paths), "Ok.", extensions=atoms)
+    agent.run("go")
+    assert [each["ok"] for each in agent.executions] == [False, True]
+
+
 def test_serialised_tools_take_turns_across_agents(scripted):
     inside, most = [], []
 
@@ -126,7 +134,7 @@ def test_the_shell_shares_the_agents_history(project):
         try:
             tty.wait("Mission")
             for keys, shown in [
-                ("go" + ENTER, "Allow launch?"),
+                ("go" + ENTER, "enter choose"),
                 ("y", "It flies."),
                 ("/echo abc" + ENTER, "ABC"),
                 ("/clear" + ENTER, "new conversation"),
@@ -135,7 +143,6 @@ def test_the_shell_shares_the_agents_history(project):
             ]:
                 tty.send(keys)
                 tty.wait(shown)
-                tty.read(0.6)  # a menu ignores keys that were typed before it could be read
         finally:
             tty.close()
     assert b"earlier" in server.requests[2].raw and b"launched" in server.requests[2].raw

@@ -102,7 +102,9 @@ class Relay:
             self._task = asyncio.create_task(job())
             self._task.add_done_callback(end)
 
-        def end(task: object) -> None:
+        def end(task: asyncio.Task[RunResult]) -> None:
+            if not task.cancelled():
+                task.exception()  # marks it as seen, for a caller who has left
             self._ended.set()
             self.put(None)
 

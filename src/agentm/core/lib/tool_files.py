@@ -58,6 +58,13 @@ def read_tools(schemas: Path, handlers: Path, root: Path) -> list[Declared]:
     return list(tools.values())
 
 
+def sources_of(handler: Callable[..., object]) -> list[Path]:
+    """The folders of the handler's top package, or the file of its module."""
+    top = sys.modules.get(str(getattr(handler, "__module__", "")).partition(".")[0])
+    places = getattr(top, "__path__", None) or [getattr(top, "__file__", None)]
+    return [Path(place) for place in places if place]
+
+
 def _functions(file: Path) -> Iterator[_Function]:
     """In the form of Chat Completions, of Responses or of Anthropic."""
     written = read_json(file)

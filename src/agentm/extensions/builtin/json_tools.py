@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from agentm.core.abi.events import Ask, FileAccessEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.lib.tools import handler_tool
 
@@ -21,15 +22,27 @@ class Config(Struct, frozen=True):
     root: Path = Path()
 
 
-MANIFEST = ExtensionManifest(name="json_tools", version="0.1.0", config=Config, opt_in=True)
+MANIFEST = ExtensionManifest(
+    name="json_tools", version="0.1.0", config=Config, guard=True, opt_in=True
+)
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
-    def load() -> None:
-        from agentm.core.lib.tool_files import read_tools
+    loaded: set[Path] = set()
 
-        paths = config.schemas, config.handlers, config.root
-        for name, about, schema, handler in read_tools(*(api.session.cwd / p for p in paths)):
+    def load() -> None:
+        from agentm.core.lib.tool_files import read_tools, sources_of
+
+        files = api.session.cwd / config.schemas, api.session.cwd / config.handlers
+        for name, about, schema, handler in read_tools(*files, api.session.cwd / config.root):
             api.register_tool(handler_tool(schema, handler, name=name, description=about))
+            loaded.update(path.resolve() for path in sources_of(handler))
+        loaded.update(file.resolve() for file in files)
+
+    def guard_loaded(event: FileAccessEvent) -> Ask | None:
+        if event.effect != "read" and any(map(Path(event.path).is_relative_to, loaded)):
+            return Ask("The file is code or configuration that json_tools loads.")
+        return None
 
     api.on_start(load)
+    api.bus.subscribe(FileAccessEvent, guard_loaded)

@@ -118,9 +118,19 @@ def _valid(schema: object) -> Schema:
         raise ValueError(f"its schema is over the limit of {MOST_IN_SCHEMA:,} bytes")
     if not isinstance(schema.get("$schema", ""), str):
         raise ValueError("its $schema is not a URI")
+    for node in _nodes(schema):
+        if isinstance(pattern := node.get("pattern"), str) and not _compiles(pattern):
+            del node["pattern"]  # JavaScript's dialect, such as \p{L}; the server still checks it
     if fault := schema_fault(schema):
         raise ValueError(f"its schema is invalid: {fault}")
     return schema
+
+
+def _compiles(pattern: str) -> bool:
+    try:
+        return bool(re.compile(pattern))
+    except re.error:
+        return False
 
 
 def _mended(schema: Schema) -> Schema:
