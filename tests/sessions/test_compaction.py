@@ -204,7 +204,7 @@ async def test_a_server_that_always_overflows_ends_the_run(start, home, project)
     replies, _ = script(*[ProviderError("too long", overflow=True)] * 50)
     session = await start(COMPACTION, script=replies, resume="s", persist=True)
     assert (await session.prompt(TASK)).reason == "overflow"
-    assert compactions(session) <= 3
+    assert compactions(session) <= 4
 
 
 async def test_the_servers_count_beats_the_estimate(start):
@@ -216,6 +216,18 @@ async def test_the_servers_count_beats_the_estimate(start):
     model = ScriptedModel(*[counted_double] * 12, *replies, context_window=8000)
     await (await start(TOOLS, COMPACTION, script=model)).prompt(TASK)
     assert max(map(size, model.requests)) * 2 < 8000
+
+
+async def test_text_that_takes_three_times_the_estimate(start):
+    """As columns of numbers do. The failed requests are all that tells."""
+    answer = script(*(call("part", number=n, tokens=1500) for n in range(5)), "found")[0][0]
+
+    def dense(request):
+        overflow = ProviderError("too long", overflow=True, context_window=4000)
+        return overflow if 3 * size(request) > 4000 else answer(request)
+
+    session = await start(TOOLS, COMPACTION, script=[dense] * 50)
+    assert (await session.prompt(TASK)).text == "found"
 
 
 async def test_old_images_make_room_too(start):

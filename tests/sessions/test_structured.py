@@ -35,6 +35,13 @@ async def test_correction_is_bounded_and_gives_no_answer(start, text):
     assert (await session.resume()).output == {"n": 1}
 
 
+@pytest.mark.parametrize("answer", ['"yes"', "null"])
+async def test_the_text_is_json_whatever_the_value(start, answer):
+    schema = builtin("structured_output", schema={"enum": ["yes", None]})
+    session = await start(schema, script=[f"```json\n{answer}\n```"])
+    assert (await session.prompt("Well?")).text == answer
+
+
 async def test_the_model_is_told_the_schema_and_then_its_mistake(start):
     model = ScriptedModel("{}", '{"n": 1}')
     await (await start(ATOM, script=model)).prompt("Count")

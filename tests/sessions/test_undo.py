@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import time
+from functools import partial
 
 import pytest
 
@@ -60,6 +61,11 @@ def repo(project):
         """,
     )
     return project
+
+
+@pytest.fixture
+def start(start):
+    return partial(start, approver=lambda *_: asyncio.sleep(0, True))
 
 
 @pytest.fixture
@@ -190,9 +196,7 @@ async def test_what_undo_removes_is_kept_aside(did, repo):
 
 async def test_without_git_the_file_tools_are_undone_and_the_rest_is_named(did, project, tmp_path):
     outside = write(tmp_path / "outside", "old")
-    session = await did(
-        put("c"), put(outside), sh("echo z > d"), approver=lambda *_: asyncio.sleep(0, True)
-    )
+    session = await did(put("c"), put(outside), sh("echo z > d"))
     assert "git does not track this folder" in (await session.prompt("/undo")).text
     assert (list(contents(project)), outside.read_text()) == (["d"], "old")
 
@@ -244,7 +248,7 @@ async def test_a_restore_that_fails_halfway_is_rolled_back(did, repo):
 async def test_an_interrupted_command_is_undone_and_a_crashed_one_is_refused(start, repo, home):
     session = await start(*ATOMS, script=[sh("echo z > c; sleep 60")], persist=True)
     running = asyncio.ensure_future(session.prompt("Go"))
-    while not (repo / "c").exists():
+    while not ((repo / "c").exists() or running.done()):
         await asyncio.sleep(0.01)
     crashed = fork_session(session_path(home, session.id))
     session.interrupt()

@@ -64,7 +64,7 @@ class Expectation(NamedTuple):
             if self._corrected() < self.corrections:
                 return Continue(f"{_REJECTED} {reason}\n{self._wanted}")
             return Stop("invalid_output", f"The answer does not fit the schema: {reason}", True)
-        return structs.replace(stop, output=value)
+        return structs.replace(stop, output=value, text=encode(value).decode())
 
     @property
     def _wanted(self) -> str:

@@ -1,5 +1,6 @@
 """Keeps a long conversation within the model's window, and adds /compact. Nothing is deleted."""
 
+from itertools import pairwise
 from typing import Annotated
 
 from msgspec import Meta, Struct, structs
@@ -27,7 +28,7 @@ MANIFEST = ExtensionManifest(
 )
 
 _LOOK_UP_AT = 24_000  # tokens; a listed window is seldom smaller, and then the server says so
-_MOST_TRIES = 3  # for one request that the server keeps finding too long
+_MOST_TRIES = 4  # for one request that the server keeps finding too long
 _RECALL_TOKENS = 100  # its schema, which joins the request once something is compacted
 
 
@@ -59,10 +60,10 @@ class _Compactor:
         used, named = self._meter.used(), event.error.context_window
         if named and named != window_of(self._session):
             await learn_window(self._session, named)
-        # However small it seemed, the request was larger than the window.
         window = named or min(used * 3 // 4, self._window(used) or used)
-        used = max(used, window)
-        if self._tries() < _MOST_TRIES and await self._make_room(event.request, window, used):
+        # However small it seemed, it was larger than the window; and each miss says by more.
+        used = int(max(used, window) * 1.6 ** (tries := self._tries()))
+        if tries < _MOST_TRIES and await self._make_room(event.request, window, used):
             return Continue()
         fix = "Use a shorter prompt, fewer tools or a model with a larger window."
         detail = f"The request does not fit the window, even compacted. {fix}\n{event.error}"
@@ -95,7 +96,9 @@ class _Compactor:
         recall = not await self._api.bus.judge(
             ToolOfferEvent(session.id, session.tools["recall_history"])
         )
-        return await make_room(self._api, Plan(session, room, recall=recall), int(window * scale))
+        return await make_room(
+            self._api, Plan(session, room, recall=recall), max(int(window * scale), window // 3)
+        )
 
     def _window(self, used: int) -> int | None:
         if (window := window_of(self._session)) or used < _LOOK_UP_AT:
@@ -114,11 +117,12 @@ class _Compactor:
         return not self._stuck_at <= used < self._stuck_at * 1.1
 
     def _tries(self) -> int:
+        """How often this request has been compacted and sent again."""
         count = 0
-        for entry in reversed(self._session.entries):
-            if isinstance(entry.record, AssistantMessage | Stop):
+        for later, entry in pairwise(reversed(self._session.entries)):
+            if isinstance(later.record, AssistantMessage | Stop):
                 break
-            count += isinstance(entry.record, Compacted)
+            count += isinstance(later.record, Continue) and isinstance(entry.record, Compacted)
         return count
 
 

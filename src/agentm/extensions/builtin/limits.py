@@ -60,7 +60,7 @@ class _Budget:
         if unpriced := self._settle(event.request):
             return Deny(f"{unpriced} has no known price, so cap its tokens and not its cost.")
         if config.max_turns and self._turns >= config.max_turns:
-            return Deny(_reached(f"{config.max_turns} turns"))
+            return Deny(_reached(f"{config.max_turns} turn{'s' * (config.max_turns > 1)}"))
         if config.max_tokens and self._tokens >= config.max_tokens:
             return Deny(_reached(f"{config.max_tokens:,} tokens", f"{self._tokens:,}"))
         if config.max_cost and self._cost >= config.max_cost:

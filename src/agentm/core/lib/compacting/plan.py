@@ -22,7 +22,7 @@ from agentm.core.lib.transcripts import ends, text_of
 
 # Shares of the room.
 _RECENT = 0.25  # the latest turns, which stay as they are
-_TASK = 0.6  # the prompts of the unfinished task, and kept results such as skills
+_TASK = 0.75  # the prompts of the unfinished task, and kept results such as skills
 _OLD_PROMPTS = 0.1
 _SUMMARY = 0.15
 
@@ -45,7 +45,7 @@ class Plan:
             for entry in self._entries
             if isinstance(entry.record, ToolResult)
         }
-        self._unread = self._start_of_unread()
+        self.cut = self._start_of_unread()  # where the part that stays in place begins
         self.cut = self._start_of_recent()
 
     def without_old_output(self) -> list[Message]:
@@ -110,10 +110,10 @@ class Plan:
         return 0
 
     def _start_of_recent(self) -> int:
-        messages, cut, size = self.messages, self._unread, 0
+        messages, cut, size = self.messages, self.cut, 0
         # One message alone is a prompt, or calls that await their results. Both must stay.
         unread = [self._shortened(message, _STUB) for message in messages[cut:]]
-        if len(unread) > 1 and message_tokens(*unread) > self.room * _TASK:
+        if len(unread) > 1 and message_tokens(*unread) > self.room - self._least_head():
             return len(messages)  # as after a call that wrote a long file
         for index in reversed(range(len(messages))):
             if (size := size + message_tokens(messages[index])) > self.room * _RECENT:

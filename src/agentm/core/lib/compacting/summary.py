@@ -19,7 +19,7 @@ _TASK = (
     "Write at most {words} words, and nothing but the notes."
 )
 _MOST_OF_A_RESULT, _MOST_OF_OTHERS = 4_000, 40_000  # characters
-_SMALLEST_WINDOW = 1_500
+_SMALLEST_WINDOW, _LARGE_WINDOW = 1_500, 100_000
 _USUAL_OUTPUT_LIMIT = 4_096  # above this, a model may refuse the number
 
 
@@ -49,8 +49,9 @@ async def summarise(
 
 
 async def _notes(session: Session, material: str, window: int, size: int, focus: str) -> str:
-    most = window // 4 if window // 4 <= _USUAL_OUTPUT_LIMIT else None
-    for words, max_tokens in ((size // 2, most), (size // 4, None)):  # thinking may need the room
+    # A small model may never stop by itself.
+    max_tokens = min(4 * size, window // 4, _USUAL_OUTPUT_LIMIT) if window < _LARGE_WINDOW else None
+    for words in (size // 2, size // 4):
         task = _TASK.format(words=words) + (focus and f"\nThe user asks you to keep: {focus}")
         prompt = UserMessage((Text(f"{material}\n\n{task}"),))
         reply = await session.complete(
@@ -64,6 +65,8 @@ async def _notes(session: Session, material: str, window: int, size: int, focus:
             fault = "was too long"
         else:
             return reply.text.strip()
+        if estimate_tokens(reply.text) < size:  # if it was cut off, thinking took the room
+            max_tokens = None
     raise BadSummaryError(f"the summary {fault}")
 
 

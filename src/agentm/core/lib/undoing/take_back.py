@@ -55,6 +55,7 @@ def _prompt_in(entry: Entry) -> UserMessage | None:
 def _start_of_last_run(branch: Sequence[Entry]) -> int | None:
     """Where the last prompt arrived. What steered a run belongs to the prompt that began it."""
     start, queued = None, set()
+    keys = {entry.record.message.key for entry in branch if isinstance(entry.record, Queued)}
     for index in reversed(range(len(branch))):
         record = branch[index].record
         if isinstance(record, Stop) and start is not None and not queued:
@@ -63,7 +64,7 @@ def _start_of_last_run(branch: Sequence[Entry]) -> int | None:
             start = index
             if isinstance(record, Queued):
                 queued.discard(prompt.key)
-            elif prompt.key:  # going back only to its delivery would deliver it again
+            elif prompt.key in keys:  # going back only to its delivery would deliver it again
                 queued.add(prompt.key)
     return start
 

@@ -1,0 +1,75 @@
+"""Compaction against llama-server, whose window, counts and overflow error are real."""
+
+import subprocess
+import time
+from contextlib import suppress
+
+import httpx2
+import pytest
+
+from agentm.core.abi.entries import Continue, Stop
+from agentm.core.abi.messages import AssistantMessage, Text, ToolCall, ToolResult
+from agentm.core.lib.tokens import window_of
+from support.counterparts import free_port, program
+from support.logs import builtin, said, store, user
+from support.models import small_model
+
+pytestmark = pytest.mark.counterpart
+
+WINDOW = 4096
+TASK = "Look through the logs, and tell me why the server stopped."
+
+
+@pytest.fixture(scope="module")
+def llama():
+    model, template = small_model()
+    port = free_port()
+    options = f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -t 1 --jinja --temp 0".split()
+    command = [program("llama-server"), "-m", model, "--chat-template-file", template, *options]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with suppress(httpx2.TransportError):
+                    if httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success:
+                        break
+                time.sleep(0.1)
+            yield builtin(
+                "llm_openai", model="small", base_url=f"http://127.0.0.1:{port}/v1", api_key="k"
+            )
+        finally:
+            server.kill()
+
+
+async def test_a_window_that_the_profile_overstates(llama, start, home, project):
+    records = [user(TASK)]
+    for n in range(20):
+        log = "".join(
+            f"2026-03-{n + 1:02} 10:{m:02}:07 worker {m} served 4{m} requests\n" for m in range(10)
+        )
+        read = ToolCall(f"c{n}", "read", {"path": f"logs/{n}.txt"})
+        records += said(read), ToolResult((Text(log),), read.id, "read"), Continue()
+    store(home, "s", project, records)
+    provider = llama[0], llama[1] | {"context_window": 200_000, "max_tokens": 40}
+    session = await start(builtin("compaction"), provider=provider, resume="s", persist=True)
+    while not isinstance(reply := session.messages[-1], AssistantMessage):
+        assert await session.step()
+    assert reply.usage.input < WINDOW * 0.8
+    assert (window_of(session), session.messages[0].text) == (WINDOW, TASK)
+
+
+async def test_a_real_summary(llama, start, home, project):
+    facts = ["My cat is called Biscuit.", "I live in Lisbon.", "My build fails in parser.py."]
+    advice = [
+        "Feed Biscuit twice a day, and give him fresh water. A yearly visit to the vet helps.",
+        "The city has mild winters and steep streets. The old trams are the easy way up the hills.",
+        "The import on its first line is misspelt. Change it, and then run the tests once more.",
+    ]
+    padding = "\n" + " " * 1000  # room to win, at little cost in real tokens
+    pairs = zip(facts, advice, strict=True)
+    store(home, "s", project, [r for q, a in pairs for r in (user(q), said(a + padding), Stop())])
+    provider = llama[0], llama[1] | {"context_window": WINDOW}
+    session = await start(builtin("compaction"), provider=provider, resume="s", persist=True)
+    result = await session.prompt("/compact")
+    assert result.text.startswith("Compacted from"), result.detail
+    print(result.text, *(m.text for m in session.messages), sep="\n--\n")
+    assert "Biscuit" in next(m.text for m in session.messages if m.source == "summary")
