@@ -256,3 +256,14 @@ async def test_a_refused_token_is_named_and_never_shown(connect, warnings):
         await connect(s={"url": f"{server.url}/mcp?key=secret", "headers": {"X-Key": "secret"}})
     assert "secret" in server.requests[0].headers.values()
     assert "HTTP 401" in warnings[0] and "secret" not in warnings[0]
+
+
+def test_a_child_in_its_own_process_has_the_tools(project, home):
+    write(home / ".mcp.json", json.dumps({"mcpServers": {"s": unruly(unasked=["echo"])}}))
+    write(home / "agents/apart.md", "---\nname: apart\ndescription: d\nisolation: process\n---\nGo")
+    script = call("delegate", agent="apart", task="go"), call("mcp__s__echo", text="hi"), "A.", "B."
+    with Server(*script) as server:
+        done = agentm("-p", "go", cwd=project, env=server.env())
+    assert done.stdout == "B.\n", done.stderr
+    assert server.requests[2].body["messages"][-1]["content"] == '{"text": "hi"}'
+    eventually(lambda: not running(project))

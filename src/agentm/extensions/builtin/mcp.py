@@ -1,6 +1,7 @@
 """Offers the tools, resources and prompts of MCP servers, from a manifest or `.mcp.json`."""
 
 import os
+from contextlib import suppress
 from importlib.util import find_spec
 
 from msgspec import Struct
@@ -37,10 +38,7 @@ class _Servers(dict[str, Server]):
 
 def install(api: ExtensionAPI, config: Config) -> None:
     async def start() -> None:
-        servers = api.get_port(_Servers)
-        if not api.session.parent:
-            found = (await _from_files(api) if config.files else {}) | config.servers
-            servers.update({name: each for name, each in found.items() if not each.disabled})
+        api.register_port(_Servers, servers := await _servers(api, config))
         if not servers:
             return
         if not find_spec("mcp"):
@@ -51,9 +49,15 @@ def install(api: ExtensionAPI, config: Config) -> None:
 
         await mount(api, servers, config.search_above)
 
-    if not api.session.parent:
-        api.register_port(_Servers, _Servers())
     api.on_start(start)
+
+
+async def _servers(api: ExtensionAPI, config: Config) -> _Servers:
+    if api.session.parent:
+        with suppress(ConfigError):  # a child in a process of its own has no parent's to share
+            return api.get_port(_Servers)
+    found = (await _from_files(api) if config.files else {}) | config.servers
+    return _Servers({name: each for name, each in found.items() if not each.disabled})
 
 
 async def _from_files(api: ExtensionAPI) -> dict[str, Server]:
