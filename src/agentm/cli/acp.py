@@ -17,6 +17,8 @@ def acp(
     extension: options.Extensions = None,
     model: options.ModelName = None,
     tools: options.Tools = None,
+    allow: options.Allow = None,
+    read_only: options.ReadOnly = False,
     yes: options.Yes = False,
     trust: options.Trust = None,
 ) -> None:
@@ -25,6 +27,6 @@ def acp(
         raise ConfigError("`agentm acp` needs the acp extra: install agentm[acp]")
     from agentm.acp.server import Server
 
-    stack = options.stack_config(scenario, extension, trust, tools)
+    stack = options.stack_config(scenario, extension, trust, tools, allow, read_only)
     config = structs.replace(stack, scenario=scenario, model=model)
     asyncio.run(Server(config, options.DEFAULT_SCENARIO, yes=yes).serve())

@@ -35,6 +35,13 @@ Trust = Annotated[
     typer.Option("--trust/--no-trust", help="Run this folder's own code this once, or skip it."),
 ]
 Tools = Annotated[str | None, typer.Option(metavar="A,B", help="Allow only these tools.")]
+Allow = Annotated[
+    list[str] | None,
+    typer.Option(metavar="RULE", help="Do not ask about this, as 'bash(git diff *)'. Repeatable."),
+]
+ReadOnly = Annotated[
+    bool, typer.Option("--read-only", help="Refuse every tool that can change anything.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -49,13 +56,20 @@ def new_app() -> typer.Typer:
 
 
 def stack_config(
-    scenario: str | None, extensions: list[str] | None, trust: bool | None, tools: str | None = None
+    scenario: str | None,
+    extensions: list[str] | None,
+    trust: bool | None,
+    tools: str | None = None,
+    allow: list[str] | None = None,
+    read_only: bool = False,
 ) -> AgentSessionConfig:
     """The stack that the shared options describe."""
     allowed = None if tools is None else tools.replace(",", " ").split()
     extras = [
         *map(_parse_extension, extensions or ()),
         *flag_atom("--tools", "allowlist", allow=allowed),
+        *flag_atom("--allow", "permissions", allow=allow),
+        *[AtomSpec("agentm.extensions.builtin.read_only", {}, Origin("--read-only"))] * read_only,
     ]
     return AgentSessionConfig(
         scenario=scenario or DEFAULT_SCENARIO, extra_extensions=extras, trust=trust, persist=True

@@ -44,6 +44,8 @@ def run(
     thinking: Annotated[ThinkingLevel | None, typer.Option(help="How hard to think.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Act as this agent.")] = None,
     tools: options.Tools = None,
+    allow: options.Allow = None,
+    read_only: options.ReadOnly = False,
     yes: options.Yes = False,
     trust: options.Trust = None,
     max_turns: Annotated[int | None, typer.Option(min=1, help="Cap the requests.")] = None,
@@ -69,7 +71,7 @@ def run(
     if version:
         console.say(f"agentm {__version__}")
         return
-    config = options.stack_config(scenario, extension, trust, tools)
+    config = options.stack_config(scenario, extension, trust, tools, allow, read_only)
     config = structs.replace(
         config,
         extra_extensions=[

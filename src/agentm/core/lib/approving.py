@@ -8,6 +8,7 @@ import msgspec
 from agentm.core.abi.events import Ask, Deny, ToolCallEvent
 from agentm.core.abi.ports import Approver, Question, User
 from agentm.core.lib.json import encode
+from agentm.core.lib.previews import proposed_diff
 from agentm.core.lib.printable import one_line
 
 YES, NO, EXPLAIN = "Yes", "No", "No, and tell the model why"
@@ -49,4 +50,12 @@ def _exactly(call: ToolCallEvent, asks: Sequence[Ask]) -> str:
     details = list(dict.fromkeys(ask.detail for ask in asks if ask.detail))
     if call.tool.command and (command := call.arguments.get(call.tool.command)):
         return "\n".join(dict.fromkeys([str(command), *details]))
-    return "\n".join(details) or msgspec.json.format(encode(call.arguments), indent=2).decode()
+    if not any("\n@@ " in detail for detail in details):  # a diff stands for the arguments
+        details.append(_arguments(call))
+    return "\n".join(details)
+
+
+def _arguments(call: ToolCallEvent) -> str:
+    return (
+        proposed_diff(call, None) or msgspec.json.format(encode(call.arguments), indent=2).decode()
+    )

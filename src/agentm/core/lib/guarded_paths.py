@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -43,28 +44,37 @@ class GuardedPaths:
     def is_secret(self, path: str, named: str) -> bool:
         dotenv = self._project + ".env"
         return (
-            any(self._fits(self._secret, name) for name in {path, named})
-            or _is_within(path, self._home + "/config.toml")
-            or (os.path.islink(dotenv) and _is_within(path, os.path.realpath(dotenv)))
+            any(map(self.has_secret_name, {path, named}))
+            or is_within(path, self._home + "/config.toml")
+            or (os.path.islink(dotenv) and is_within(path, os.path.realpath(dotenv)))
         )
 
+    def has_secret_name(self, name: str) -> bool:
+        return self._fits(self._secret, name)
+
+    def has_protected_name(self, name: str) -> bool:
+        return self._fits(self._protected, name)
+
     def is_protected(self, name: str) -> bool:
-        return self._fits(self._protected, name) or any(
-            _is_within(name, place) for place in self.own_places
+        return self.has_protected_name(name) or any(
+            is_within(name, place) for place in self.own_places
         )
 
     def is_atom_or_agent(self, name: str) -> bool:
         return self._fits(ATOMS_AND_AGENTS, name) or any(
-            _is_within(name, f"{self._home}/{folder}") for folder in ("atoms", "agents")
+            is_within(name, f"{self._home}/{folder}") for folder in ("atoms", "agents")
         )
 
     def names_of(self, path: str, named: str) -> set[str]:
         """A file's names, with those that it has through a link in a place that is loaded."""
         names = {path, named}
-        for link in filter(os.path.islink, self._loaded()):
-            if _is_within(path, target := os.path.realpath(link)):
+        for link in self.loaded_links():
+            if is_within(path, target := os.path.realpath(link)):
                 names.add(link + path[len(target) :])
         return names
+
+    def loaded_links(self) -> Iterator[str]:
+        return filter(os.path.islink, self._loaded())
 
     @cached_property
     def own_places(self) -> list[str]:
@@ -83,7 +93,7 @@ class GuardedPaths:
             places += [Path(scenario), *[Path(scenario).parent] * scenario.endswith("ml")]
         resolved = (os.path.realpath(session.cwd / place.expanduser()) for place in places)
         # A project below /usr is not part of the Python that is installed there.
-        return [p for p in resolved if p == self._home or not _is_within(self._project, p)]
+        return [p for p in resolved if p == self._home or not is_within(self._project, p)]
 
     @cached_property
     def _home(self) -> str:
@@ -100,20 +110,24 @@ class GuardedPaths:
         yield from glob.iglob(f"{glob.escape(self._project)}.git/hooks/*")
 
     def _fits(self, patterns: tuple[str, ...], path: str) -> bool:
-        return _matcher(patterns)(_folded(path.removeprefix(self._project)))
+        return _matcher(patterns)(folded(path.removeprefix(self._project)))
 
 
 @cache
 def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     from pathspec import PathSpec
 
-    return PathSpec.from_lines("gitignore", map(_folded, patterns), backend="simple").match_file
+    spec = PathSpec.from_lines("gitignore", map(folded, patterns), backend="simple")
+    # A sandbox asks about every file. Most hold no pattern's longest plain run, which is quick.
+    runs = (max(re.split(r"\[.*\]|\\.|[*?!/\s]", folded(each)), key=len) for each in patterns)
+    hopeful = re.compile("|".join(map(re.escape, runs))).search
+    return lambda name: bool(hopeful(name)) and spec.match_file(name)
 
 
-def _is_within(path: str, place: str) -> bool:
-    return _folded(path + "/").startswith(_folded(os.path.join(place, "")))
+def is_within(path: str, place: str) -> bool:
+    return folded(path + "/").startswith(folded(os.path.join(place, "")))
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """As a file system that ignores case sees it, and with no newline to stop a pattern."""
     return unicodedata.normalize("NFC", name).casefold().replace("\n", "_")

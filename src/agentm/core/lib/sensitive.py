@@ -4,15 +4,17 @@ import os
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Protocol
 
 from agentm.core.abi.extension import Session
 from agentm.core.lib.user_config import read_config
 
 _CREDENTIAL = (
     r"(?i)API_?KEY|BEARER|(^|_)(KEY|TOKEN|SECRET|PAT|CREDENTIALS?)$|PASS(WORD|WD|PHRASE)$"
-    r"|SECRET_|_(CUSTOM|OTLP(_\w+)?)_HEADERS$"
+    r"|_(PASS|PWD)$|SECRET_|_(CUSTOM|OTLP(_\w+)?)_HEADERS$|^AGENTM_POSTGRES_URL$"
 )
-_UNATTENDED = {
+UNATTENDED = {
     "DEBIAN_FRONTEND": "noninteractive",
     "EDITOR": "false",
     "GCM_INTERACTIVE": "never",
@@ -29,21 +31,32 @@ _UNATTENDED = {
 }
 
 
+class Redaction(Protocol):
+    """The port that the `redaction` atom fills, for whatever cuts a text before it is a result."""
+
+    def __call__(self, text: str, /) -> str: ...
+
+
+@lru_cache(maxsize=1024)
+def is_credential(name: str) -> bool:
+    return bool(re.search(_CREDENTIAL, name))
+
+
 def shell_environment(session: Session, passed: Sequence[str] = ()) -> dict[str, str]:
     """The process's variables without credentials, set so that no program waits for a person.
 
     What only a `.env` file sets is left out, since reading that file takes approval.
     """
-    keys = _keys(session)
+    keys = profile_keys(session)
     return {
         name: value
         for name, value in os.environ.items()
         if any(fnmatchcase(name, pattern) for pattern in passed)
-        or not (re.search(_CREDENTIAL, name) or value in keys)
-    } | _UNATTENDED
+        or not (is_credential(name) or value in keys)
+    } | UNATTENDED
 
 
-def _keys(session: Session) -> set[str]:
+def profile_keys(session: Session) -> set[str]:
     """The key of every profile, whatever its variable is called."""
     model = session.resolve_model(session.model)
     keys = [model.api_key, session.env.get(model.api_key_env or "")]

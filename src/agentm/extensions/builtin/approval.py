@@ -1,10 +1,19 @@
-"""Asks before the shell, paths outside the project, secret files, and writes to code that loads."""
+"""Applies permission rules, and asks before the shell, outside paths, secrets and loaded code."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from agentm.core.abi.events import Ask, FileAccessEvent, ToolCallEvent
+from agentm.core.abi.events import Ask, Deny, FileAccessEvent, ToolCallEvent, ToolOfferEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.lib.changes import LARGEST_FILE, read_whole
 from agentm.core.lib.guarded_paths import GuardedPaths
+from agentm.core.lib.rules import Permissions, Rule, users_rules
+
+if TYPE_CHECKING:
+    from agentm.core.lib.shell_policy import ShellCall
 
 
 class Config(Struct, frozen=True):
@@ -26,36 +35,156 @@ MANIFEST = ExtensionManifest(
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
-    paths = GuardedPaths(api.session, config.secrets, config.protected)
-
-    def guard_shell(event: ToolCallEvent) -> Ask | None:
-        return Ask("It runs a command.") if "execute" in event.tool.effects else None
-
+    policy = _Policy(api, config)
+    api.register_port(Permissions, lambda: policy.users_rules)
+    api.on_start(policy.read_rules)
+    api.on_reload(policy.read_rules)
+    api.bus.subscribe(ToolOfferEvent, policy.withhold_denied)
+    api.bus.subscribe(ToolCallEvent, policy.judge_call)
+    api.bus.subscribe(ToolCallEvent, policy.guard_shell)
+    api.bus.subscribe(FileAccessEvent, policy.judge_file)
     # One handler for each objection, so that allowing a folder does not allow its secrets.
-    # No reason names the path: grep compares a file's reasons with those of its root.
-    def guard_outside(event: FileAccessEvent) -> Ask | None:
-        outside = paths.is_outside(event.path)
-        return Ask("The path is outside the project.", _detail(event)) if outside else None
-
-    def guard_secrets(event: FileAccessEvent) -> Ask | None:
-        secret = paths.is_secret(event.path, event.named)
-        return Ask("The file may hold secrets.", _detail(event)) if secret else None
-
-    def guard_loaded(event: FileAccessEvent) -> Ask | None:
-        if event.effect == "read":
-            return None
-        names = paths.names_of(event.path, event.named)
-        if not any(map(paths.is_protected, names)):
-            return None
-        needs_person = not config.unattended_atoms and any(map(paths.is_atom_or_agent, names))
-        reason = "The file is code or configuration that git or agentm loads."
-        return Ask(reason, _detail(event), needs_person=needs_person)
-
-    api.bus.subscribe(ToolCallEvent, guard_shell)
-    for guard in (guard_outside, guard_secrets, guard_loaded):
+    for guard in (policy.guard_outside, policy.guard_secrets, policy.guard_loaded):
         api.bus.subscribe(FileAccessEvent, guard)
 
 
-def _detail(event: FileAccessEvent) -> str:
-    """The call shows the path, but not where a link leads."""
-    return "" if event.named == event.path else f"{event.named} leads to {event.path}"
+class _Policy:
+    """No reason names a path, since grep compares a file's reasons with those of its root."""
+
+    def __init__(self, api: ExtensionAPI, config: Config) -> None:
+        self._api, self._config = api, config
+        self._paths = GuardedPaths(api.session, config.secrets, config.protected)
+        self._changes: dict[str, ToolCallEvent] = {}  # by session, the write that is being judged
+        self.users_rules: Sequence[Rule] = ()
+
+    def read_rules(self) -> None:
+        self.users_rules = users_rules(self._api.session)
+
+    def _rules(self) -> Sequence[Rule]:
+        return self._api.get_port(Permissions)()
+
+    def withhold_denied(self, event: ToolOfferEvent) -> Deny | Ask | None:
+        for rule in self._rules():
+            if rule.verdict == "deny" and rule.on_tool(event.tool.name):
+                return rule.objection()
+        return None
+
+    async def judge_call(self, call: ToolCallEvent) -> Deny | Ask | None:
+        self._changes.pop(call.session, None)
+        if call.name in ("write", "edit") and isinstance(call.arguments.get("path"), str):
+            self._changes[call.session] = call
+        rules = [rule for rule in self._rules() if rule.verdict != "allow"]
+        found = [r.objection(await self._diff(call)) for r in rules if r.on_tool(call.name)]
+        if _command(call) and any(r.on_paths or r.on_commands_of(call.name) for r in rules):
+            found += self._shell(call).objections()
+        return _strictest(found)
+
+    async def guard_shell(self, call: ToolCallEvent) -> Deny | Ask | None:
+        if "execute" not in call.tool.effects:
+            return None
+        allowed, why = [rule for rule in self._rules() if rule.verdict == "allow"], ""
+        if any(rule.on_tool(call.name) for rule in allowed):
+            return None
+        if not (command := _command(call)):
+            return Ask("It runs a command.", rule="" if call.tool.command else call.name)
+        if any(rule.on_commands_of(call.name) for rule in allowed):
+            verdict = await self._shell(call).unallowed(self._paths)
+            if not (isinstance(verdict, str) and verdict):
+                return verdict or None
+            why = f" {verdict}"
+        from agentm.core.lib.previews import rule_for_command
+
+        rule = rule_for_command(call.name, command, self._names_secret)
+        return Ask(f"It runs a command.{why}", rule=rule)
+
+    async def judge_file(self, event: FileAccessEvent) -> Deny | Ask | None:
+        if not (rules := self._fitting(event, "ask", "deny")):
+            return None
+        detail = await self._detail(event)
+        return _strictest(rule.objection(detail) for rule in rules)
+
+    async def guard_outside(self, event: FileAccessEvent) -> Ask | None:
+        if not self._paths.is_outside(event.path) or self._fitting(event, "allow"):
+            return None
+        call = self._changes.get(event.session) if event.effect != "read" else None
+        tool = call.name if call else "read" if event.effect == "read" else "write"
+        if any(rule.verdict == "allow" and rule.on_tool(tool) for rule in self._rules()):
+            return None
+        folder = event.path if os.path.isdir(event.path) else os.path.dirname(event.path)
+        place = os.path.join(folder, "") if event.effect == "read" else event.path
+        return await self._ask("The path is outside the project.", event, place)
+
+    async def guard_secrets(self, event: FileAccessEvent) -> Ask | None:
+        if not self._paths.is_secret(event.path, event.named):
+            return None
+        if any(self._names_secret(rule.pattern) for rule in self._fitting(event, "allow")):
+            return None
+        return await self._ask("The file may hold secrets.", event, event.path)
+
+    async def guard_loaded(self, event: FileAccessEvent) -> Ask | None:
+        if event.effect == "read":
+            return None
+        paths = self._paths
+        names = paths.names_of(event.path, event.named)
+        if not any(map(paths.is_protected, names)):
+            return None
+        reason = "The file is code or configuration that git or agentm loads."
+        if not self._config.unattended_atoms and any(map(paths.is_atom_or_agent, names)):
+            return Ask(reason, await self._detail(event), needs_person=True)
+        if any(
+            paths.is_protected(self._absolute(r.pattern)) for r in self._fitting(event, "allow")
+        ):
+            return None
+        return await self._ask(reason, event, event.path)
+
+    def _fitting(self, event: FileAccessEvent, *verdicts: str) -> list[Rule]:
+        if not (rules := [r for r in self._rules() if r.on_paths and r.verdict in verdicts]):
+            return []
+        from agentm.core.lib.path_rules import path_rule
+
+        cwd, writes = str(self._api.session.cwd), event.effect != "read"
+        return [r for r in rules if path_rule(r, cwd).fits(event.path, event.named, writes=writes)]
+
+    def _shell(self, call: ToolCallEvent) -> "ShellCall":
+        from agentm.core.lib.shell_policy import ShellCall
+
+        return ShellCall(self._api, call, self._rules())
+
+    def _absolute(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self._api.session.cwd, os.path.expanduser(name)))
+
+    def _names_secret(self, name: str) -> bool:
+        return self._paths.is_secret(os.path.realpath(path := self._absolute(name)), path)
+
+    async def _ask(self, reason: str, event: FileAccessEvent, place: str) -> Ask:
+        return Ask(reason, await self._detail(event), f"{event.effect}({place})")
+
+    async def _detail(self, event: FileAccessEvent) -> str:
+        """The call shows the path, but not where a link leads or what a write replaces."""
+        link = "" if event.named == event.path else f"{event.named} leads to {event.path}"
+        call = self._changes.get(event.session)
+        about = call and event.effect != "read" and self._absolute(call.arguments["path"])
+        diff = await self._diff(call) if call and about == event.named else ""
+        return "\n".join(filter(None, (link, diff)))
+
+    async def _diff(self, call: ToolCallEvent) -> str:
+        if self._changes.get(call.session) is not call:
+            return ""
+        from agentm.core.lib.previews import proposed_diff
+
+        files = self._api.get_operations().files
+        try:
+            before = await read_whole(files, await files.resolve(call.arguments["path"]))
+        except FileNotFoundError:
+            before = b""
+        except OSError:
+            return ""
+        return proposed_diff(call, before) if len(before) <= LARGEST_FILE else ""
+
+
+def _command(call: ToolCallEvent) -> str:
+    return str(call.arguments.get(call.tool.command) or "")
+
+
+def _strictest(objections: Iterable[Deny | Ask]) -> Deny | Ask | None:
+    return max(objections, key=lambda o: 2 if isinstance(o, Deny) else o.needs_person, default=None)

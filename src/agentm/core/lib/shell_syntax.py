@@ -1,0 +1,170 @@
+"""What a shell command would run and redirect, by tree-sitter's grammar of bash.
+
+That grammar is made for editors and forgives much. So only listed constructs count as understood,
+and the text between and inside its tokens is checked again.
+"""
+
+import glob
+import re
+import shlex
+from itertools import pairwise
+from typing import NamedTuple
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+LONGEST = 200_000  # characters
+
+_STRUCTURE = {
+    *("program", "list", "pipeline", "subshell", "compound_statement", "negated_command"),
+    *("redirected_statement", "if_statement", "elif_clause", "else_clause", "while_statement"),
+    *("for_statement", "do_group", "command_substitution", "process_substitution"),
+    *("herestring_redirect", "variable_assignments"),
+}
+_COMMANDS = {"command", "declaration_command", "unset_command"}
+_LITERALS = {"word", "number", "raw_string", "variable_name", "==", "=", "+=", "export", "unset"}
+_JOINED = {"concatenation", "command_name", "variable_assignment"}
+_EXPANSIONS = {"simple_expansion", "expansion", "command_substitution", "process_substitution"}
+_WORDS = _LITERALS | _JOINED | _EXPANSIONS | {"string"}
+
+_ODD_TEXT = r"[\x00-\x08\x0b-\x1f\ufeff]|(?<![ \t])\\\n|\\[ \t]\\\n"
+_BARE_WORD = r"""(?:[^\s\\`$'"|&;<>()]|\\.)+|'[^']*'"""
+_VARIABLE = r"\$(\w+|[?@*#$!-])|\$\{\w+(:?-[\w./:-]*)?\}"
+_PLAIN_TEST = r'\[ ([\w ./=!~$-]|"[\w ./=!~$-]*")* \]'
+
+
+class Word(NamedTuple):
+    text: str  # without its quotes, if it is literal
+    shape: str = ""  # if the shell expands it, a glob that fits whatever it may become
+
+
+ANYTHING = Word("\1", "*")
+
+
+class Redirection(NamedTuple):
+    target: Word
+    writes: bool
+
+
+class Script:
+    """Every simple command at any depth, each with the assignments before it."""
+
+    def __init__(self, source: str) -> None:
+        self.commands: list[list[Word]] = []
+        self.redirections: list[Redirection] = []
+        self.understood = len(source) <= LONGEST and not re.search(_ODD_TEXT, source)
+        self._source = source[:LONGEST].encode(errors="replace")
+        root = Parser(Language(tree_sitter_bash.language())).parse(self._source).root_node
+        rest = self._source[: root.start_byte] + self._source[root.end_byte :]
+        self._expect(not root.has_error and not rest.strip())
+        try:
+            self._visit(root)
+        except RecursionError:
+            self.understood = False
+
+    def _expect(self, condition: object) -> None:
+        self.understood = self.understood and bool(condition)
+
+    def _text(self, node: Node) -> str:
+        return self._source[node.start_byte : node.end_byte].decode(errors="replace")
+
+    def _visit(self, node: Node) -> None:
+        if node.type in _COMMANDS:
+            self._command(node)
+        elif node.type == "variable_assignment":
+            self.commands.append([self._word(node)])
+        elif node.type == "file_redirect":
+            self._redirection(node)
+        elif node.type == "heredoc_redirect":
+            self._here_document(node)
+        elif node.type == "test_command" and re.fullmatch(_PLAIN_TEST, self._text(node)):
+            self.commands.append([Word("["), ANYTHING])
+        elif node.type == "variable_name":  # of a loop, which could set PATH
+            self._expect(self._text(node).islower())
+        elif node.type == "comment":
+            self._expect(self._source[node.start_byte - 1 : node.start_byte] in b" \t\n")
+        elif node.type in _WORDS - _STRUCTURE:
+            self._word(node)
+        else:
+            self._expect(node.type in _STRUCTURE if node.is_named else node.type not in ("`", "(("))
+            self._check_gaps(node, rb"[ \t\n]*")
+            for child in node.children:
+                self._visit(child)
+
+    def _check_gaps(self, node: Node, allowed: bytes) -> None:
+        for left, right in pairwise(node.children):
+            gap = self._source[left.end_byte : right.start_byte].replace(b"\\\n", b"")
+            self._expect(re.fullmatch(b"[ \t]*" if "redirect" in right.type else allowed, gap))
+
+    def _command(self, node: Node) -> None:
+        self._check_gaps(node, rb"[ \t]+")
+        words = []
+        for child in node.children:
+            if child.type.endswith("_redirect"):
+                self._visit(child)
+            else:
+                words.append(self._word(child))
+        self.commands.append(words)
+
+    def _redirection(self, node: Node) -> None:
+        self._check_gaps(node, rb"[ \t]*")
+        operator = next((child.type for child in node.children if not child.is_named), "")
+        targets = [self._word(each) for each in node.children_by_field_name("destination")]
+        # The grammar takes arguments that follow a redirection for more targets.
+        self._expect(len(targets) == (0 if operator.endswith("-") else 1))
+        for target in targets[:1]:
+            if not (operator.endswith("&") and re.fullmatch(r"[0-9]+-?|-", target.text)):
+                self.redirections.append(Redirection(target, ">" in operator))
+
+    def _here_document(self, node: Node) -> None:
+        parts = {child.type: child for child in node.children}
+        if (start := parts.get("heredoc_start")) and (end := parts.get("heredoc_end")):
+            opening = re.fullmatch(r"""(['"]?)(\w+)\1""", self._text(start))
+            whole = self._source[start.end_byte : end.end_byte + 1].decode(errors="replace")
+            _, *lines = whole.removesuffix("\n").split("\n")
+            lines = [line.lstrip("\t") for line in lines] if "<<-" in parts else lines
+            self._expect(opening and lines[-1:] == [opening[2]] and opening[2] not in lines[:-1])
+            self._expect((opening and opening[1]) or not re.search(r"`|\$[({[]|\\\n", whole))
+        self._expect("heredoc_end" in parts and not node.child_by_field_name("argument"))
+        for child in node.named_children:
+            if child.type not in ("heredoc_start", "heredoc_body", "heredoc_end"):
+                self._visit(child)
+
+    def _word(self, node: Node) -> Word:
+        text = self._text(node)
+        if node.type in _JOINED:
+            self._check_gaps(node, b"")
+            parts = [self._word(child) for child in node.children]
+            shape = "".join(part.shape or glob.escape(part.text) for part in parts)
+            if re.search(r"\{.*(,|\.\.).*\}|\[.*\]", _unquoted(text)):
+                return Word(text, "*")
+            return Word("".join(p.text for p in parts), shape * any(p.shape for p in parts))
+        if node.type == "string":
+            return self._string(node)
+        if node.type in _LITERALS and not node.children and re.fullmatch(_BARE_WORD, text):
+            literal = "".join(shlex.split(text))
+            expands = re.search(r"[*?]|\[.*\]|\{.*(,|\.\.).*\}|^~[^/]", _unquoted(text))
+            return Word(literal, re.sub(r"[{[].*[]}]|^~.*", "*", literal) if expands else "")
+        if node.type.endswith("_substitution"):
+            self._visit(node)
+        else:
+            self._expect(node.type in _EXPANSIONS and re.fullmatch(_VARIABLE, text.lstrip(" ")))
+        return ANYTHING
+
+    def _string(self, node: Node) -> Word:
+        inner = [each for each in node.named_children if each.type != "string_content"]
+        starts = [node.start_byte + 1, *(each.end_byte for each in inner)]
+        ends = [*(each.start_byte for each in inner), node.end_byte - 1]
+        pieces = [
+            self._source[a:b].decode(errors="replace") for a, b in zip(starts, ends, strict=True)
+        ]
+        for piece in pieces:
+            self._expect(not re.search(r'[`"]|\$[\w({[@*]', re.sub(r"(?s)\\.", "_", piece)))
+        for each in inner:
+            self._word(each)
+        pieces = [re.sub(r'\\([$`"\\])|\\\n', r"\1", piece) for piece in pieces]
+        return Word("\1".join(pieces), "*".join(map(glob.escape, pieces)) if inner else "")
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "_", text)
