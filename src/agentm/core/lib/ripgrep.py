@@ -1,4 +1,7 @@
-"""Searching with ripgrep, in a process of its own, which can be confined and stopped."""
+"""Searching with ripgrep, in a process of its own, which can be confined and stopped.
+
+`rg` is the command that starts it, if that is more than its name.
+"""
 
 import asyncio
 import os
@@ -38,19 +41,19 @@ def program() -> str:
     raise ToolError("ripgrep is missing: install agentm again, or put `rg` on the PATH.")
 
 
-async def find(root: str, glob: str, prefix: Sequence[str] = ()) -> AsyncGenerator[Sequence[str]]:
+async def find(root: str, glob: str, rg: Sequence[str] = ()) -> AsyncGenerator[Sequence[str]]:
     options, fits = _selection(root, glob)
-    async with aclosing(_run(prefix, "--files", *options, "--", root)) as batches:
+    async with aclosing(_run(rg, "--files", *options, "--", root)) as batches:
         async for batch in batches:
             yield list(filter(fits, os.fsdecode(batch).split("\n")))
 
 
 async def grep(
-    root: str, glob: str, pattern: str, context: int, prefix: Sequence[str] = ()
+    root: str, glob: str, pattern: str, context: int, rg: Sequence[str] = ()
 ) -> AsyncGenerator[Line]:
     options, fits = _selection(root, glob)
     search = (*_SHOW, *options, f"--context={context}", "--regexp", pattern, "--", root)
-    async with aclosing(_run(prefix, *search)) as batches:
+    async with aclosing(_run(rg, *search)) as batches:
         async for batch in batches:
             for name, number, mark, text in re.findall(rb"(?m)^([^\0\n]+)\0(\d+)(.)(.*)", batch):
                 if fits(path := os.fsdecode(name)):
@@ -106,11 +109,10 @@ def _expanded(glob: str) -> list[str]:
     return globs
 
 
-async def _run(prefix: Sequence[str], *arguments: str) -> AsyncGenerator[bytes]:
+async def _run(rg: Sequence[str], *arguments: str) -> AsyncGenerator[bytes]:
     """ripgrep's output, in batches of whole lines. Closing the generator stops it."""
     process = await asyncio.create_subprocess_exec(
-        *prefix,
-        program(),
+        *(rg or [program()]),
         *arguments,
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,

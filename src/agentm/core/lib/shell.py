@@ -56,20 +56,22 @@ class Reaper:
 
 
 class LocalBashOperations:
-    """Runs each command in a new bash, behind `prefix` if one is given, such as bubblewrap.
+    """Runs each command in a new bash.
 
     What a command leaves running lives until `close`, or until this process dies.
     """
 
-    def __init__(
-        self, cwd: str, environment: Callable[[], Mapping[str, str]], prefix: Sequence[str] = ()
-    ) -> None:
-        self._cwd, self._environment, self._prefix = cwd, environment, prefix
+    def __init__(self, cwd: str, environment: Callable[[], Mapping[str, str]]) -> None:
+        self._cwd, self._environment = cwd, environment
         self._mark = f"AGENTM_SHELL_{os.urandom(6).hex()}"
         self._reaper: Reaper | None = None
         self._groups: dict[int, asyncio.Task[None] | None] = {}  # each with the task that tends it
 
     async def run(self, command: str, on_output: OnOutput) -> int:
+        shell = "bash" if shutil.which("bash") else "sh"
+        return await self.run_program([shell, "-c", "--", command], on_output)
+
+    async def run_program(self, command: Sequence[str], on_output: OnOutput) -> int:
         self._reaper = self._reaper or Reaper(self._mark)
         serial = os.urandom(4).hex()
         process, output = self._spawn(command, serial)
@@ -100,13 +102,13 @@ class LocalBashOperations:
             task.cancel()
         await asyncio.gather(*tending, return_exceptions=True)
 
-    def _spawn(self, command: str, serial: str) -> tuple["subprocess.Popen[bytes]", int]:
+    def _spawn(self, command: Sequence[str], serial: str) -> tuple["subprocess.Popen[bytes]", int]:
         """In a session of its own, so with no terminal to ask on."""
         output, inlet = os.pipe()
         try:
             os.set_blocking(output, False)
             return subprocess.Popen(
-                [*self._prefix, "bash" if shutil.which("bash") else "sh", "-c", "--", command],
+                command,
                 stdin=subprocess.DEVNULL,
                 stdout=inlet,
                 stderr=inlet,

@@ -1,0 +1,24 @@
+"""Operations in a sandbox: what it shows and guards, whichever program builds it."""
+
+from msgspec import Struct
+
+
+class Bounds(Struct, frozen=True, kw_only=True):
+    """
+    Args:
+        network: Let commands use the network, which includes this machine's own ports.
+        readable: More folders to show read-only, such as a toolchain in the home folder.
+        writable: More folders that may be written, beside the project.
+        hidden: More files of the project to hide, as patterns of a `.gitignore`. With `!` first,
+            a file that looks secret and is not.
+        protected: More files of the project to keep read-only, written in the same way.
+        pass_env: Variables that commands get although they would be withheld, by name or by a
+            pattern such as `AWS_*`.
+    """
+
+    network: bool = False
+    readable: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    protected: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
