@@ -9,10 +9,11 @@ import pytest
 
 from agentm.core.abi.entries import Continue, Stop
 from agentm.core.abi.messages import AssistantMessage, Text, ToolCall, ToolResult
+from agentm.core.lib.embedded import TEMPLATE
 from agentm.core.lib.tokens import window_of
 from support.counterparts import free_port, program
 from support.logs import builtin, said, store, user
-from support.models import small_model
+from support.models import SMALL, fetched
 
 pytestmark = pytest.mark.counterpart
 
@@ -20,9 +21,9 @@ WINDOW = 4096
 TASK = "Look through the logs, and tell me why the server stopped."
 
 
-@pytest.fixture(scope="module")
-def llama():
-    model, template = small_model()
+@pytest.fixture
+def llama(request):
+    model, template = fetched(getattr(request, "param", SMALL)), TEMPLATE
     port = free_port()
     options = f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -t 1 --jinja --temp 0".split()
     command = [program("llama-server"), "-m", model, "--chat-template-file", template, *options]
@@ -57,6 +58,7 @@ async def test_a_window_that_the_profile_overstates(llama, start, home, project)
     assert (window_of(session), session.messages[0].text) == (WINDOW, TASK)
 
 
+@pytest.mark.parametrize("llama", ["HuggingFaceTB/SmolLM2-1.7B-Instruct"], indirect=True)
 async def test_a_real_summary(llama, start, home, project):
     facts = ["My cat is called Biscuit.", "I live in Lisbon.", "My build fails in parser.py."]
     advice = [
@@ -71,5 +73,4 @@ async def test_a_real_summary(llama, start, home, project):
     session = await start(builtin("compaction"), provider=provider, resume="s", persist=True)
     result = await session.prompt("/compact")
     assert result.text.startswith("Compacted from"), result.detail
-    print(result.text, *(m.text for m in session.messages), sep="\n--\n")
     assert "Biscuit" in next(m.text for m in session.messages if m.source == "summary")
