@@ -1,0 +1,1 @@
+"""One process that holds many chats, and the clients that connect to it."""

@@ -1,0 +1,102 @@
+"""Where a gateway listens, and the tokens that let clients in."""
+
+import hmac
+import ipaddress
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.lib.documents import read_text
+from agentm.core.lib.home import agentm_home
+
+TOKEN_VARIABLE = "AGENTM_GATEWAY_TOKEN"
+OWNER = "owner"  # who holds the Unix socket, or a token with no name
+
+_SHORTEST_TOKEN = 16
+_MAKE_ONE = "`python -c 'import secrets; print(secrets.token_hex())'` makes one."
+
+
+class Address(NamedTuple):
+    path: str = ""  # of a Unix socket
+    host: str = ""
+    port: int = 0
+    tls: bool = False
+
+    @property
+    def loopback(self) -> bool:
+        try:
+            return self.host == "localhost" or ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return False
+
+    def __str__(self) -> str:
+        if self.path:
+            return f"unix://{self.path}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'wss' if self.tls else 'ws'}://{host}:{self.port}"
+
+
+def gateway_folder() -> Path:
+    return agentm_home() / "gateway"
+
+
+def parse_address(text: str | None, *, tls: bool = False) -> Address:
+    """A bare HOST:PORT has TLS if `tls`. No address off loopback may go without it."""
+    if text is None:
+        return Address(str(gateway_folder() / "socket"))
+    if text.startswith("unix://") and (path := text.removeprefix("unix://")):
+        return Address(os.path.abspath(os.path.expanduser(path)))
+    try:
+        url = urlsplit(text if "://" in text else f"{'wss' if tls else 'ws'}://{text}")
+        port = 443 if url.port is None and url.scheme == "wss" else url.port
+        if url.scheme not in ("ws", "wss") or not url.hostname or port is None:
+            raise ValueError
+        if url.path.strip("/") or url.query or url.username:
+            raise ValueError
+    except ValueError:
+        fix = "Write unix://PATH, ws://127.0.0.1:PORT or wss://HOST:PORT."
+        raise ConfigError(Problem(f"{text!r} is not a gateway's address", fix=fix)) from None
+    address = Address("", url.hostname, port, url.scheme == "wss")
+    if not (address.tls or address.loopback):
+        fix = "Use wss://, with --tls-cert and --tls-key on the gateway."
+        raise ConfigError(Problem(f"{address} is off loopback, so it needs TLS", fix=fix))
+    return address
+
+
+def read_tokens(file: Path | None, address: Address) -> dict[str, str]:
+    """The holder of each token. A file has `TOKEN` or `NAME TOKEN` on each line."""
+    if file is None and address.path:
+        return {}
+    source = str(file or TOKEN_VARIABLE)
+    text = read_text(file) if file else os.environ.get(TOKEN_VARIABLE, "")
+    holders: dict[str, str] = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        if not (words := line.split()) or words[0].startswith("#"):
+            continue
+        if len(words) > 2 or len(words[-1]) < _SHORTEST_TOKEN or words[-1] in holders:
+            rule = (
+                f"a line is TOKEN or NAME TOKEN, each token new and {_SHORTEST_TOKEN}+ characters"
+            )
+            raise ConfigError(Problem(rule, source, number if file else None, _MAKE_ONE))
+        holders[words[-1]] = words[0] if len(words) == 2 else OWNER
+    if not holders:
+        fix = f"Set {TOKEN_VARIABLE} or give --token-file. {_MAKE_ONE}"
+        raise ConfigError(Problem(f"{address} needs a token", str(file or ""), fix=fix))
+    return holders
+
+
+def client_token(file: Path | None, address: Address) -> str:
+    tokens = read_tokens(file, address)
+    if len(tokens) > 1:
+        raise ConfigError(Problem("a client's file holds its own token alone", str(file or "")))
+    return next(iter(tokens), "")
+
+
+def holder_of(token: str, holders: Mapping[str, str]) -> str | None:
+    for known, holder in holders.items():
+        if hmac.compare_digest(known.encode(), token.encode()):
+            return holder
+    return None if holders else OWNER

@@ -1,0 +1,161 @@
+"""All the chats: which one a frame is for, whether there is room, and who stays in memory."""
+
+import asyncio
+import logging
+import math
+import sqlite3
+import time
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from agentm.core.abi.session_config import AgentSessionConfig, Plan
+from agentm.gateway.chat import Chat, Ticket
+from agentm.gateway.ledger import Channel, Ledger
+from agentm.gateway.limits import Limits, Rates
+from agentm.gateway.outlet import Outlet
+from agentm.gateway.protocol import Ack, Answer, FromClient, Interrupt, Open, RefusalError, Send
+from agentm.gateway.runs import HALTED
+from agentm.gateway.shelf import Shelf
+from agentm.terminal.protocol import parse_command
+
+OPEN_COMMANDS = ("compact", "context", "cost", "forget", "memory")  # these keep to their own chat
+
+_HALT_SECONDS = 3
+log = logging.getLogger("agentm.gateway")
+
+
+class Scenario(NamedTuple):
+    config: AgentSessionConfig
+    plan: Plan
+
+
+class Hub:
+    """The first of `scenarios` is the default. `commands` are patterns of names."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        scenarios: Mapping[str, Scenario],
+        limits: Limits,
+        commands: Sequence[str] = OPEN_COMMANDS,
+    ) -> None:
+        self.ledger, self.limits, self.commands = ledger, limits, commands
+        self._most_live = min(limits.max_live_chats, limits.max_resident_chats)
+        self._shelf = Shelf(limits.max_resident_chats - self._most_live)
+        self.scenarios = {
+            name: Scenario(config, self._shelf.added_to(plan))
+            for name, (config, plan) in scenarios.items()
+        }
+        self.outlets: dict[Channel, Outlet] = {}
+        self.active: dict[tuple[Channel, str], Chat] = {}
+        self.idle: OrderedDict[tuple[Channel, str], Chat] = OrderedDict()  # the longest first
+        self.draining = self.halted = False
+        self._rates = Rates(limits.messages_per_minute)
+
+    def recover(self) -> None:
+        """Go on with the messages that the last gateway accepted and did not answer."""
+        for channel, send in self.ledger.unhandled():
+            if channel.scenario in self.scenarios:
+                self._chat(channel, send.chat).take(_ticket(send))
+
+    def receive(self, channel: Channel, frame: FromClient) -> None:
+        """Act on a frame without waiting for anything, or raise `RefusalError`."""
+        try:
+            match frame:
+                case Send() if not self.ledger.knows(channel, frame):
+                    self._accept(channel, frame)
+                case Ack():
+                    self.ledger.acknowledge(channel, frame.chat, frame.id)
+                case Open():
+                    self._check_room(channel, frame.chat)
+                    self._chat(channel, frame.chat).show()
+                case Interrupt():
+                    self._chat(channel, frame.chat).interrupt(frame.sender)
+                case Answer():
+                    self._chat(channel, frame.chat).answer(frame)
+        except sqlite3.Error as error:
+            log.error("the ledger failed: %s", error)
+            raise RefusalError("storage", f"the gateway cannot store it: {error}", 5) from None
+
+    def working(self, chat: Chat) -> None:
+        self.idle.pop((chat.channel, chat.name), None)
+        self.active[chat.channel, chat.name] = chat
+
+    def rested(self, chat: Chat) -> None:
+        del self.active[chat.channel, chat.name]
+        if chat.session:
+            chat.used = time.monotonic()
+            self.idle[chat.channel, chat.name] = chat
+            if len(self.idle) > self._most_live:
+                self._longest_idle().retire()
+
+    async def tidy(self) -> None:
+        """For ever: let idle sessions go, and forget what is too old to matter."""
+        while True:
+            await asyncio.sleep(min(self.limits.idle_seconds / 4, 10))
+            self._rates.prune()
+            try:
+                self.ledger.expire(time.time() - self.limits.keep_days * 86_400)
+            except sqlite3.Error as error:
+                log.error("the ledger failed: %s", error)
+            limit = time.monotonic() - self.limits.idle_seconds
+            while self.idle and self._longest_idle().used < limit:
+                self._longest_idle().retire()
+                await asyncio.sleep(0)
+            await self._shelf.clear(limit)
+
+    async def drain(self, hurry: asyncio.Event) -> None:
+        """Finish what was accepted. What takes too long is left for the next gateway."""
+        self.draining = True
+        await self._rest(self.limits.drain_seconds, hurry)
+        self.halted = True
+        for chat in self.active.values():
+            chat.stop(HALTED)
+        await self._rest(_HALT_SECONDS, asyncio.Event())
+        while self.idle:
+            await self.idle.popitem()[1].release()
+        await self._shelf.clear(math.inf)
+
+    async def _rest(self, seconds: float, hurry: asyncio.Event) -> None:
+        deadline = time.monotonic() + seconds
+        while self.active and time.monotonic() < deadline and not hurry.is_set():
+            await asyncio.sleep(0.02)
+
+    def _longest_idle(self) -> Chat:
+        return next(iter(self.idle.values()))
+
+    def _chat(self, channel: Channel, name: str) -> Chat:
+        """A new one is kept only once it has work."""
+        key = channel, name
+        return self.active.get(key) or self.idle.get(key) or Chat(self, channel, name)
+
+    def _accept(self, channel: Channel, send: Send) -> None:
+        limits, chat = self.limits, self._chat(channel, send.chat)
+        if not (send.text.strip() or send.images):
+            raise RefusalError("bad_frame", "the message is empty")
+        if len(send.text) > limits.max_text:
+            reason = f"the message is over the limit of {limits.max_text:,} characters"
+            raise RefusalError("too_large", reason)
+        self._check_room(channel, send.chat)
+        if self.ledger.count_open(channel, send.chat) >= limits.max_open_messages:
+            reason = (
+                f"this chat has {limits.max_open_messages} messages that await a reply or an ack"
+            )
+            raise RefusalError("chat_full", reason, 1)
+        self._rates.charge((channel.holder, channel.name, send.sender))
+        if parse_command(send.text)[0] == "stop":
+            chat.interrupt(send.sender)
+        self.ledger.add(channel, send)
+        chat.take(_ticket(send))
+
+    def _check_room(self, channel: Channel, name: str) -> None:
+        if self.draining:
+            raise RefusalError("draining", "the gateway is stopping", 1)
+        if len(self.active) >= self.limits.max_active_chats and (channel, name) not in self.active:
+            reason = f"the gateway is at its limit of {self.limits.max_active_chats:,} busy chats"
+            raise RefusalError("overloaded", reason, 1)
+
+
+def _ticket(send: Send) -> Ticket:
+    return Ticket(send.id, send.sender, bool(parse_command(send.text)[0]))

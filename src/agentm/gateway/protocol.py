@@ -1,0 +1,162 @@
+"""What the gateway and its clients say to each other: one JSON object a websocket message."""
+
+from typing import Annotated, Literal, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from agentm.core.abi.messages import Image
+from agentm.terminal.protocol import Update
+
+VERSION = 1
+LARGEST_FRAME = 8_000_000  # bytes, from a client
+EVENTS: dict[type, str] = {kind: kind.__struct_config__.tag for kind in get_args(Update)}
+
+# Close codes. After the first two, a client should not connect again by itself.
+REJECTED, REPLACED = 4400, 4409
+RESTARTING, TOO_SLOW = 1012, 1013
+
+Name = Annotated[str, Meta(min_length=1, max_length=200)]
+Code = Literal[
+    "bad_frame",
+    "version",
+    "token",
+    "scenario",
+    "too_large",
+    "too_fast",
+    "chat_full",
+    "overloaded",
+    "draining",
+    "storage",
+    "not_yours",
+    "no_question",
+]
+
+
+class Frame(Struct, frozen=True, omit_defaults=True, tag_field="type", tag=str.lower):
+    pass
+
+
+class Hello(Frame, frozen=True):
+    """The first frame. A channel is a set of chats, and has one connection at a time."""
+
+    version: int
+    channel: Name
+    token: str = ""
+    scenario: str = ""
+    events: tuple[str, ...] = ()  # the types of event to stream
+
+
+class Send(Frame, frozen=True):
+    """A message or a slash command. Sending the same `id` again does nothing more."""
+
+    chat: Name
+    id: Name
+    sender: Name
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+class Ack(Frame, frozen=True):
+    """The reply of this id has reached its reader, and need not come again."""
+
+    chat: Name
+    id: Name
+
+
+class Interrupt(Frame, frozen=True):
+    chat: Name
+    sender: Name
+
+
+class Answer(Frame, frozen=True):
+    """To the question of this id. None declines."""
+
+    chat: Name
+    id: Name
+    sender: Name
+    text: str | None = None
+
+
+class Open(Frame, frozen=True):
+    """Asks for the events `opened` and `status`, to show a chat as it stands."""
+
+    chat: Name
+
+
+class Welcome(Frame, frozen=True):
+    version: int
+    scenario: str
+
+
+class Accepted(Frame, frozen=True):
+    """The message is stored, and a reply will name it unless one already has."""
+
+    chat: str
+    id: str
+
+
+class Refused(Frame, frozen=True):
+    """The frame had no effect."""
+
+    code: Code
+    reason: str
+    chat: str = ""
+    id: str = ""
+    retry_after: float = 0
+
+
+class Event(Frame, frozen=True):
+    """Progress, which is never sent twice. `run` is the id that the run's reply will have."""
+
+    chat: str
+    run: str
+    event: Update
+
+
+class Question(Frame, frozen=True):
+    """For `sender` alone. With no choices it takes any text."""
+
+    chat: str
+    id: str
+    run: str
+    sender: str
+    text: str
+    detail: str = ""
+    choices: tuple[str, ...] = ()
+
+
+class Settled(Frame, frozen=True):
+    """The question of this id was answered or withdrawn."""
+
+    chat: str
+    id: str
+
+
+class Reply(Frame, frozen=True, omit_defaults=False):
+    """The outcome of the message `id` and of those that `steered` its run. Sent until its `Ack`."""
+
+    chat: str
+    id: str
+    text: str = ""
+    reason: str = "done"
+    failed: bool = False
+    detail: str = ""
+    steered: tuple[str, ...] = ()
+
+
+FromClient = Hello | Send | Ack | Interrupt | Answer | Open
+FromGateway = Welcome | Accepted | Refused | Event | Question | Settled | Reply
+
+read_client = msgspec.json.Decoder(FromClient).decode
+read_gateway = msgspec.json.Decoder(FromGateway).decode
+
+
+class RefusalError(Exception):
+    def __init__(self, code: Code, reason: str, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.code, self.retry_after = code, retry_after
+
+    def frame(self, about: object = None) -> Refused:
+        chat, frame_id = getattr(about, "chat", ""), getattr(about, "id", "")
+        return Refused(self.code, str(self), chat, frame_id, self.retry_after)

@@ -1,0 +1,159 @@
+"""A chat on a gateway, as the terminal's backend."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import structs
+
+from agentm.core.abi import ports
+from agentm.core.abi.errors import AgentmError
+from agentm.core.abi.events import DeltaEvent, RunEndEvent, RunResult, TurnStartEvent
+from agentm.core.abi.messages import Delta, Image, UserMessage
+from agentm.gateway.client import Client
+from agentm.gateway.protocol import (
+    Answer,
+    Event,
+    FromGateway,
+    Interrupt,
+    Open,
+    Question,
+    RefusalError,
+    Refused,
+    Reply,
+    Send,
+    Settled,
+    Welcome,
+)
+from agentm.terminal.protocol import Listener, Opened, Said, Status, Update, parse_command
+
+CHAT = "main"  # a terminal has a channel to itself
+
+
+def new_message(sender: str, text: str, images: tuple[Image, ...] = ()) -> Send:
+    return Send(CHAT, os.urandom(8).hex(), sender, text, images)
+
+
+class RemoteBackend:
+    """`on_failure` hears that the gateway is gone for good, and `close` then raises the cause."""
+
+    def __init__(self, client: Client, sender: str) -> None:
+        self.on_failure: Callable[[], None] = lambda: None
+        self._client, self._sender = client, sender
+        self._status = Status("")
+        self._opened = asyncio.Event()
+        self._unanswered: set[str] = set()
+        self._watched: set[str] = set()  # the runs that were shown to their end
+        self._missed = False  # part of the present run, so its reply is shown whole
+        self._asking: dict[str, asyncio.Task[None]] = {}
+        self._reading: asyncio.Task[None] | None = None
+
+    async def open(self, listen: Listener, user: ports.User) -> None:
+        self._listen, self._user = listen, user
+        self._reading = asyncio.create_task(self._read())
+        self._reading.add_done_callback(lambda task: task.cancelled() or self.on_failure())
+        await self._opened.wait()
+
+    async def submit(self, message: UserMessage) -> None:
+        if message.text.startswith("!"):
+            raise AgentmError("A gateway has no shell. To send it as text, put a space before it.")
+        images = tuple(block for block in message.content if isinstance(block, Image))
+        send = new_message(self._sender, message.text, images)
+        if parse_command(send.text)[0]:
+            self._say(send.text, "user")
+        self._unanswered.add(send.id)
+        self._show_status()
+        try:
+            await self._client.send(send)
+        except BaseException as error:
+            self._unanswered.discard(send.id)
+            self._show_status()
+            if isinstance(error, RefusalError):
+                raise AgentmError(f"Not sent: {error}.") from None
+            raise
+
+    async def interrupt(self) -> None:
+        await self._client.tell(Interrupt(CHAT, self._sender))
+
+    async def close(self) -> None:
+        self._withdraw(*self._asking)
+        if self._reading:
+            self._reading.cancel()
+            await asyncio.wait([self._reading])
+            if not self._reading.cancelled():
+                self._reading.result()
+
+    async def _read(self) -> None:
+        async for frame in self._client.frames():
+            if frame is None:
+                self._missed = self._status.busy or bool(self._unanswered)
+                self._withdraw(*self._asking)
+                self._say("The gateway is gone. Connecting again…")
+            else:
+                await self._receive(frame)
+
+    async def _receive(self, frame: FromGateway) -> None:
+        match frame:
+            case Welcome() if self._opened.is_set():
+                self._say("Connected.")
+            case Welcome():
+                await self._client.tell(Open(CHAT))
+            case Event(run=run, event=update):
+                self._show(run, update)
+            case Reply():
+                self._show_reply(frame)
+                await self._client.acknowledge(frame)
+            case Question():
+                self._asking[frame.id] = asyncio.create_task(self._ask(frame))
+            case Settled():
+                self._withdraw(frame.id)
+            case Refused(reason=reason) if not self._opened.is_set():
+                raise AgentmError(reason)
+            case Refused(reason=reason):
+                self._say(reason, "error")
+
+    def _show(self, run: str, update: Update) -> None:
+        if isinstance(update, Status):
+            self._status = update
+            self._show_status()
+        elif isinstance(update, Opened):
+            self._status, self._missed = Status(update.session), bool(run) and not self._unanswered
+            self._listen(update)
+            self._show_status()
+            self._opened.set()
+        elif self._opened.is_set() and not self._missed:
+            self._listen(update)
+            if isinstance(update, RunEndEvent) and update.session == self._status.session:
+                self._watched.add(run)
+
+    def _show_reply(self, reply: Reply) -> None:
+        session = self._status.session
+        in_tail = not self._opened.is_set() and reply.reason == "done"
+        if reply.id not in self._watched and not in_tail:
+            self._listen(TurnStartEvent(session, ""))  # which ends a half-drawn answer
+            if reply.text and reply.reason != "answered":
+                self._listen(DeltaEvent(session, Delta("text", reply.text)))
+            result = RunResult(reply.text, reply.reason, reply.detail, reply.failed)
+            self._listen(RunEndEvent(session, result))
+        self._watched.discard(reply.id)
+        self._unanswered -= {reply.id, *reply.steered}
+        self._status, self._missed = structs.replace(self._status, busy=False), False
+        self._show_status()
+
+    async def _ask(self, question: Question) -> None:
+        await self._opened.wait()
+        text = await self._user(ports.Question(question.text, question.detail, question.choices))
+        await self._client.tell(Answer(CHAT, question.id, self._sender, text))
+
+    def _withdraw(self, *questions: str) -> None:
+        for question in questions:
+            if task := self._asking.pop(question, None):
+                task.cancel()
+
+    def _show_status(self) -> None:
+        busy = self._status.busy or bool(self._unanswered)
+        self._listen(structs.replace(self._status, busy=busy))
+
+    def _say(self, text: str, role: Literal["user", "info", "error"] = "info") -> None:
+        self._listen(Said(self._status.session, text, role))

@@ -1,0 +1,211 @@
+"""The gateway's door: listening, letting a client in, and carrying its frames."""
+
+import asyncio
+import logging
+import os
+import socket
+import ssl
+import stat
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from websockets.asyncio.server import ServerConnection, serve
+from websockets.exceptions import ConnectionClosed
+from websockets.http11 import Request, Response
+
+from agentm.core.abi.errors import ConfigError
+from agentm.core.lib.home import private_folder
+from agentm.core.lib.json import encode
+from agentm.core.lib.problems import suggest
+from agentm.gateway import protocol
+from agentm.gateway.address import Address, holder_of
+from agentm.gateway.hub import Hub
+from agentm.gateway.ledger import Channel
+from agentm.gateway.outlet import Outlet
+from agentm.gateway.protocol import Accepted, FromClient, Hello, RefusalError, Send, Welcome
+
+_HELLO_SECONDS = 5
+_CLOSE_SECONDS = 2
+_FRAMES_AT_ONCE = 16  # of one client, before the others get a turn
+
+_quiet = logging.getLogger("agentm.gateway.sockets")
+_quiet.setLevel(logging.CRITICAL)  # a port scan is not worth a traceback
+
+
+class Server:
+    """`tokens` maps each token to its holder. Only a Unix socket may have none."""
+
+    def __init__(self, hub: Hub, tokens: Mapping[str, str], origins: Sequence[str] = ()) -> None:
+        self._hub, self._tokens, self._origins = hub, tokens, origins
+        self._sockets: set[ServerConnection] = set()
+
+    @asynccontextmanager
+    async def listening(
+        self, address: Address, tls: ssl.SSLContext | None = None
+    ) -> AsyncIterator[Address]:
+        """Gives the address with its real port, and at the end sends off every client."""
+        assert address.path or self._tokens
+        try:
+            place: dict[str, Any] = (
+                {"unix": True, "sock": _private_socket(address.path)}
+                if address.path
+                else {"host": address.host, "port": address.port, "ssl": tls}
+            )
+            server = await serve(
+                self._serve,
+                process_request=self._vet,
+                max_size=protocol.LARGEST_FRAME,
+                max_queue=4,
+                compression=None,
+                close_timeout=_CLOSE_SECONDS,
+                server_header=None,
+                logger=_quiet,
+                backlog=1024,
+                **place,
+            )
+        except OSError as error:
+            raise ConfigError(f"cannot listen on {address}: {error.strerror or error}") from None
+        try:
+            port = 0 if address.path else next(iter(server.sockets)).getsockname()[1]
+            yield address._replace(port=port)
+        finally:
+            server.close(close_connections=False)
+            for outlet in self._hub.outlets.values():
+                outlet.finish(protocol.RESTARTING, "the gateway is stopping")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(server.wait_closed(), _CLOSE_SECONDS)
+            for connection in self._sockets:
+                connection.transport.abort()
+            if address.path:
+                Path(address.path).unlink(missing_ok=True)
+
+    def _vet(self, connection: ServerConnection, request: Request) -> Response | None:
+        """Any web page can make a browser connect to this machine, and says so in `Origin`."""
+        if any(origin not in self._origins for origin in request.headers.get_all("Origin")):
+            return connection.respond(HTTPStatus.FORBIDDEN, "This origin is not allowed.\n")
+        if len(self._sockets) >= (most := self._hub.limits.max_connections):
+            reason = f"The gateway is at its limit of {most:,} connections.\n"
+            return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, reason)
+        return None
+
+    async def _serve(self, connection: ServerConnection) -> None:
+        self._sockets.add(connection)
+        try:
+            with suppress(ConnectionClosed, TimeoutError):
+                try:
+                    data = await asyncio.wait_for(connection.recv(False), _HELLO_SECONDS)
+                    channel, hello = self._admit(data)
+                except RefusalError as refusal:
+                    await connection.send(encode(refusal.frame()), text=True)
+                    farewell: tuple[int, str] = protocol.REJECTED, refusal.code
+                else:
+                    farewell = await self._converse(connection, channel, hello)
+                await asyncio.wait_for(connection.close(*farewell), _CLOSE_SECONDS)
+        finally:
+            self._sockets.discard(connection)
+            connection.transport.abort()  # a client that reads nothing would never see a close
+
+    def _admit(self, data: bytes) -> tuple[Channel, Hello]:
+        if not isinstance(hello := _parse(data), Hello):
+            raise RefusalError("bad_frame", "the first frame must be a hello")
+        if hello.version != protocol.VERSION:
+            raise RefusalError("version", f"this gateway speaks version {protocol.VERSION}")
+        if (holder := holder_of(hello.token, self._tokens)) is None:
+            raise RefusalError("token", "the token is wrong")
+        scenarios, events = self._hub.scenarios, protocol.EVENTS.values()
+        if (scenario := hello.scenario or next(iter(scenarios))) not in scenarios:
+            raise RefusalError("scenario", f"this gateway serves only {', '.join(scenarios)}")
+        for name in set(hello.events).difference(events):
+            reason = f"there is no event {name[:50]!r}. {suggest(name[:50], events)}"
+            raise RefusalError("bad_frame", reason.strip())
+        return Channel(holder, hello.channel, scenario), hello
+
+    async def _converse(
+        self, connection: ServerConnection, channel: Channel, hello: Hello
+    ) -> tuple[int, str]:
+        hub = self._hub
+        outlet = Outlet(connection, hello.events, hub.limits.max_backlog)
+        first = (
+            [encode(Welcome(protocol.VERSION, channel.scenario))],
+            hub.ledger.undelivered(channel),
+        )
+        if old := hub.outlets.get(channel):
+            old.close(protocol.REPLACED, "another client has taken this channel")
+        hub.outlets[channel] = outlet
+        for chat in hub.active.values():
+            if chat.channel == channel and chat.question:
+                outlet.send(chat.question[0])
+        jobs = outlet.pump(*first), self._read(connection, channel, outlet), outlet.closed.wait()
+        tasks: list[asyncio.Task[Any]] = [asyncio.create_task(job) for job in jobs]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+        finally:
+            if hub.outlets.get(channel) is outlet:
+                del hub.outlets[channel]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+        return outlet.farewell
+
+    async def _read(self, connection: ServerConnection, channel: Channel, outlet: Outlet) -> None:
+        while True:
+            for _ in range(_FRAMES_AT_ONCE):
+                data, frame = await connection.recv(False), None
+                try:
+                    if isinstance(frame := _parse(data), Hello):
+                        raise RefusalError("bad_frame", "only the first frame is a hello")
+                    self._hub.receive(channel, frame)
+                    if isinstance(frame, Send):
+                        outlet.send(Accepted(frame.chat, frame.id))
+                except RefusalError as refusal:
+                    outlet.send(refusal.frame(frame or _Naming.of(data)))
+            await asyncio.sleep(0)
+
+
+class _Naming(msgspec.Struct):
+    """As much of a bad frame as lets its sender tell which one was refused."""
+
+    chat: str = ""
+    id: str = ""
+
+    @classmethod
+    def of(cls, data: bytes) -> "_Naming | None":
+        try:
+            return msgspec.json.decode(data, type=cls)
+        except (ValueError, RecursionError):
+            return None
+
+
+def _parse(data: bytes) -> FromClient:
+    try:
+        frame: FromClient = protocol.read_client(data)
+    except (ValueError, RecursionError) as error:
+        raise RefusalError("bad_frame", str(error)[:300]) from None
+    return frame
+
+
+def _private_socket(path: str) -> socket.socket:
+    """Its mode is set before it listens, so nobody else can ever connect."""
+    private_folder(Path(path).parent)
+    with suppress(FileNotFoundError), socket.socket(socket.AF_UNIX) as probe:
+        if not stat.S_ISSOCK(os.lstat(path).st_mode):
+            raise OSError("a file that is not a socket is in the way")
+        probe.settimeout(1)
+        try:
+            probe.connect(path)
+        except ConnectionRefusedError:  # left by a gateway that was killed
+            os.unlink(path)
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        listener.bind(path)
+        os.chmod(path, 0o600)
+    except OSError:
+        listener.close()
+        raise
+    return listener

@@ -1,0 +1,103 @@
+"""Sessions at rest: the log stays in memory and held, and the atoms are installed again on waking.
+
+The log is a session's only state, and a third of what a short one takes while its atoms are live.
+"""
+
+import time
+from collections import OrderedDict
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+
+from msgspec import structs
+
+from agentm.core.abi.entries import Entry, Header
+from agentm.core.abi.errors import StorageError
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.ports import SessionManager, StoredSession
+from agentm.core.abi.session_config import Atom, Plan
+
+
+class Shelf:
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._logs: OrderedDict[str, _Log] = OrderedDict()  # the longest here first
+
+    def added_to(self, plan: Plan) -> Plan:
+        """Only for logs in files: another store may end with the sessions that use it."""
+
+        def install(api: ExtensionAPI, config: object) -> None:
+            api.wrap_port(SessionManager, lambda store: _Store(self, store, api.session.id))
+
+        if not any(atom.manifest.name == "session_store" for atom in plan.atoms):
+            return plan
+        atom = Atom(ExtensionManifest("shelf", "0.1.0"), install)
+        return structs.replace(plan, atoms=(*plan.atoms, atom))
+
+    def take(self, session_id: str) -> "_Log | None":
+        return self._logs.pop(session_id, None)
+
+    async def put(self, log: "_Log") -> None:
+        self._logs[log.header.id] = log
+        if len(self._logs) > self._room:
+            await self._logs.popitem(last=False)[1].stored.close()
+
+    async def clear(self, unused_since: float) -> None:
+        for session_id in [key for key, log in self._logs.items() if log.used < unused_since]:
+            if log := self.take(session_id):
+                await log.stored.close()
+
+
+class _Store:
+    """Shelves one session's log, and none of its children's."""
+
+    def __init__(self, shelf: Shelf, store: SessionManager, session_id: str) -> None:
+        self._shelf, self._store, self._id = shelf, store, session_id
+
+    async def create(self, header: Header) -> StoredSession:
+        return self._shelvable(await self._store.create(header))
+
+    async def open(self, session_id: str) -> StoredSession | None:
+        if session_id == self._id and (log := self._shelf.take(session_id)):
+            return log
+        stored = await self._store.open(session_id)
+        return stored and self._shelvable(stored)
+
+    def _shelvable(self, stored: StoredSession) -> StoredSession:
+        return _Log(self._shelf, stored) if stored.header.id == self._id else stored
+
+
+class _Log:
+    def __init__(self, shelf: Shelf, stored: StoredSession) -> None:
+        self.stored, self.used = stored, time.monotonic()
+        self._shelf = shelf
+        self._entries: list[Entry] = []
+        self._failed = False
+
+    @property
+    def header(self) -> Header:
+        return self.stored.header
+
+    async def read(self) -> Sequence[Entry]:
+        self._entries = self._entries or list(await self.stored.read())
+        return self._entries
+
+    async def append(self, entry: Entry, *, after: int) -> None:
+        await self._watched(self.stored.append(entry, after=after))
+        self._entries.append(entry)
+        self.used = time.monotonic()
+
+    async def sync(self) -> None:
+        await self._watched(self.stored.sync())
+
+    async def close(self) -> None:
+        with suppress(StorageError):
+            await self.sync()  # now, so that leaving the shelf never waits while its chat wakes
+        await (self.stored.close() if self._failed or not self._entries else self._shelf.put(self))
+
+    async def _watched(self, writing: Awaitable[None]) -> None:
+        """After a failure only the file can say what it holds."""
+        try:
+            await writing
+        except BaseException:
+            self._failed = True
+            raise

@@ -1,0 +1,69 @@
+"""A chat as it stands, for a client that draws one: its commands, its tail and its status."""
+
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from agentm.core.abi.messages import ToolResult
+from agentm.core.lib.calling import FAILURES, describe
+from agentm.core.runtime.session import AgentSession
+from agentm.terminal.gauge import Gauge
+from agentm.terminal.protocol import Opened, Said, Status
+
+if TYPE_CHECKING:
+    from agentm.gateway.chat import Chat
+
+_TAIL = 20  # messages
+_COMMANDS = {
+    "continue": "Go on with a run that was cut short",
+    "help": "List the commands",
+    "new": "Start a new conversation",
+    "stop": "Stop your run",
+}
+
+
+def commands(chat: "Chat", session: AgentSession) -> dict[str, str]:
+    """The gateway's own, and those of the scenario's that the operator has opened."""
+    return {
+        name: command.description
+        for name, command in session.commands.items()
+        if any(fnmatchcase(name, pattern) for pattern in chat.hub.commands)
+    } | _COMMANDS
+
+
+async def show(chat: "Chat") -> None:
+    if not chat.wants(Opened):
+        return
+    try:
+        session = await chat.opened()
+    except FAILURES as error:
+        chat.emit(Opened(""))
+        chat.emit(Said("", describe(error), "error"))
+        return
+    messages = session.messages
+    first = max(len(messages) - _TAIL, 0)
+    while first and isinstance(messages[first], ToolResult):
+        first -= 1
+    chat.emit(Opened(session.id, tuple(messages[first:]), first))
+    await status(chat)
+
+
+async def status(chat: "Chat") -> None:
+    if not ((session := chat.session) and chat.wants(Status)):
+        return
+    gauge = chat.gauge = chat.gauge or Gauge(session)
+    try:
+        await gauge.update()
+    except FAILURES as error:
+        chat.emit(Said(session.id, describe(error), "error"))
+    chat.emit(
+        Status(
+            session.id,
+            busy=session.running or bool(chat.waiting),
+            model=session.model,
+            usage=gauge.usage,
+            cost=gauge.cost,
+            context=gauge.context,
+            window=gauge.window,
+            commands=commands(chat, session),
+        )
+    )

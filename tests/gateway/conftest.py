@@ -1,0 +1,83 @@
+import asyncio
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import AsyncExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from agentm.core.abi.session_config import AgentSessionConfig
+from agentm.extensions.loader import compile_plan
+from agentm.gateway.address import Address
+from agentm.gateway.hub import OPEN_COMMANDS, Hub, Scenario
+from agentm.gateway.ledger import Ledger
+from agentm.gateway.limits import Limits
+from agentm.gateway.server import Server
+from agentm.testing import ScriptedModel
+from support.command import AGENTM
+from support.gateway import Running
+
+
+@pytest.fixture
+def socket_path():
+    """Short, as a socket's path must be."""
+    folder = tempfile.mkdtemp(prefix="gw")
+    yield str(Path(folder, "socket"))
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+async def serve(project, home, socket_path):
+    """`await serve(*replies, **limits)` runs a gateway for `chatbot` in this process."""
+    async with AsyncExitStack() as exits:
+
+        async def serve(
+            *replies, atoms=(), scenario="chatbot", tokens=None, origins=(), commands=(), **limits
+        ):
+            model = ScriptedModel(*replies)
+            config = AgentSessionConfig(
+                cwd=project, scenario=scenario, extra_extensions=atoms, provider=model, persist=True
+            )
+            own = await exits.enter_async_context(AsyncExitStack())
+            hub = Hub(
+                own.enter_context(closing(Ledger(home / "gateway"))),
+                {scenario: Scenario(config, compile_plan(config))},
+                Limits(**{"drain_seconds": 0.01} | limits),
+                (*OPEN_COMMANDS, *commands),
+            )
+            address = Address(host="127.0.0.1") if tokens else Address(socket_path)
+            server = Server(hub, tokens or {}, origins)
+            address = await own.enter_async_context(server.listening(address))
+            hub.recover()
+            own.push_async_callback(hub.drain, asyncio.Event())
+            own.callback(asyncio.create_task(hub.tidy()).cancel)
+            return Running(address, model, own.aclose)
+
+        yield serve
+
+
+@pytest.fixture
+def spawn(project, socket_path):
+    """`spawn(model_server, *flags)` runs the real command, and gives its process."""
+    processes = []
+
+    def spawn(server, *flags, env=None, bind=f"unix://{socket_path}"):
+        process = subprocess.Popen(
+            [*AGENTM, "gateway", "--bind", bind, *map(str, flags)],
+            cwd=project,
+            env=os.environ | server.env() | (env or {}),
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        processes.append(process)
+        while not (line := process.stderr.readline()).startswith("Serving"):
+            assert line, "the gateway did not start"
+        process.address = line.split()[-1]
+        return process
+
+    yield spawn
+    for process in processes:
+        process.kill()
+        process.communicate()
