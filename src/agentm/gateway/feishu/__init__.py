@@ -1,0 +1,1 @@
+"""The Feishu client. Only this package imports `lark_oapi`, and the gateway never does."""

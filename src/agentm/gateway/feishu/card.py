@@ -1,0 +1,101 @@
+"""One run's card, which shows the latest state however many changes it has had to skip."""
+
+import asyncio
+
+from agentm.core.abi.entries import CallStarted
+from agentm.core.abi.events import DeltaEvent, EntryEvent, RetryEvent, TurnStartEvent
+from agentm.core.abi.messages import Delta
+from agentm.gateway.feishu.drawing import (
+    Page,
+    button,
+    card,
+    joined,
+    plain,
+    question_pages,
+    text_pages,
+)
+from agentm.gateway.feishu.service import Service, ServiceError, log
+from agentm.gateway.protocol import Question, Reply
+from agentm.terminal.protocol import Update
+
+_PAUSE = 0.5  # seconds between the updates of a run in progress
+# An error's own words can name the operator's files and servers, so they go to the log alone.
+_FAILED = "Something went wrong. /continue tries again, and /new starts afresh."
+
+
+class Card:
+    """A reply to the message `run`. Text past one card's size goes on in more."""
+
+    def __init__(self, service: Service, chat: str, run: str) -> None:
+        self.question: Question | None = None
+        self.reply: Reply | None = None
+        self.changed = asyncio.Event()
+        self._service, self._chat, self._run = service, chat, run
+        self._session = ""  # the run's own, as against a child's
+        self._earlier = ""
+        self._arriving: list[str] = []
+        self._activity = "Thinking…"
+        self._as_markdown = True
+        self._sent: list[tuple[str, str]] = []  # the id and the content of each page
+
+    def show(self, update: Update) -> None:
+        self._session = self._session or update.session
+        match update:
+            case EntryEvent(entry=entry) if isinstance(entry.record, CallStarted):
+                self._activity = f"Using {entry.record.name}…"
+            case _ if update.session != self._session:
+                return
+            case TurnStartEvent():
+                self._earlier, self._arriving, self._activity = self._text(), [], "Thinking…"
+            case DeltaEvent(delta=Delta("text", text)):
+                self._arriving.append(text)
+                self._activity = "Writing…"
+            case RetryEvent():
+                self._arriving, self._activity = [], "Trying again…"
+            case _:
+                return
+        self.changed.set()
+
+    async def keep_up(self) -> Reply:
+        """Returns when the reply is shown, or Feishu has refused it for good."""
+        while True:
+            await self.changed.wait()
+            self.changed.clear()
+            reply = self.reply
+            try:
+                await self._draw()
+            except ServiceError as error:
+                if error.bad_content and self._as_markdown:  # such as too many tables
+                    self._as_markdown = False
+                    self.changed.set()
+                    continue
+                log.error("the card for %s was refused: %s", self._run, error)
+            if reply:
+                return reply
+            await asyncio.sleep(0 if self.reply else _PAUSE)
+
+    async def _draw(self) -> None:
+        pages = self._pages()
+        pages += [[plain("…")]] * (len(self._sent) - len(pages))
+        for number, content in enumerate(map(card, pages)):
+            if number == len(self._sent):
+                sent = await self._service.post(self._chat, self._run, number, content)
+                # After a restart this may be an earlier card, still with what it showed then.
+                self._sent.append((sent, "" if self.reply else content))
+            if (page := self._sent[number])[1] != content:
+                await self._service.update(self._chat, page[0], content)
+                self._sent[number] = page[0], content
+
+    def _text(self) -> str:
+        return "\n\n".join(filter(None, [self._earlier, "".join(self._arriving)]))
+
+    def _pages(self) -> list[Page]:
+        if reply := self.reply:
+            as_markdown = self._as_markdown and reply.reason != "answered"
+            ending = _FAILED if reply.reason == "error" else reply.detail
+            pages = text_pages(reply.text, as_markdown=as_markdown)
+            return joined(pages, text_pages(ending, as_markdown=False)) or [[plain("Done.")]]
+        pages = text_pages(self._text(), as_markdown=self._as_markdown)
+        if self.question:
+            return joined(pages, question_pages(self.question))
+        return joined(pages, [[plain(self._activity), button("Stop", stop=self._run)]])
