@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -72,9 +73,7 @@ async def test_what_is_hidden(guarded, scenario, project, home, tmp_path, monkey
         "cat link ../*/* */* *.pem",
         "env; mv sub x; cat x/.env",
     ):
-        assert not {"private", "OPENAI"} & {
-            word for word in ("private", "OPENAI") if word in (await bash(session, command)).text
-        }
+        assert not re.search("private|OPENAI", (await bash(session, command)).text)
     for path in ("link", "sub/.env", "denied/a", "../other/a", "~/diary"):
         assert (await session.call_tool("read", {"path": path})).outcome == "refused"
     files = session.stack.port(Operations).files  # and with the gates out of the way
@@ -108,6 +107,14 @@ async def test_what_is_loaded_later_cannot_be_planted(guarded, scenario, project
         assert (
             await session.call_tool("write", {"path": path, "content": ""})
         ).outcome == "refused"
+
+
+async def test_a_link_leads_nothing_in_or_out(guarded, scenario, project, tmp_path):
+    theirs = write(tmp_path / "other/extensions/a.py", "")
+    session = await guarded(scenario=scenario)
+    for target in ("mine", tmp_path / "other"):
+        await bash(session, f"mkdir -p mine/extensions; ln -s {target} contrib")
+        assert (os.path.lexists(project / "contrib"), theirs.exists()) == (False, True)
 
 
 async def test_a_worktree_can_commit(guarded, scenario, project, tmp_path):
@@ -179,3 +186,12 @@ async def test_it_does_not_start_where_it_cannot_confine(guarded, scenario, tmp_
     monkeypatch.setenv("HOME", str(tmp_path / "project"))
     with pytest.raises(ConfigError, match="holds the home folder"):
         await guarded(scenario=scenario)
+
+
+async def test_the_real_client_takes_the_options(guarded, project, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(program("docker")).parent), prepend=os.pathsep)
+    write(project / 'a,"b/x.pem', "")
+    monkeypatch.delenv("DOCKER_CONTEXT", raising=False)
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    with pytest.raises(ConfigError, match=r"(?s)cannot start.*(?i:connect).*Start the container"):
+        await guarded(scenario="sandbox:container")

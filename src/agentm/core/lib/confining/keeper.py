@@ -44,23 +44,25 @@ class Keeper:
             except BaseException:
                 os.close(project)
                 raise
-            self._project, self._known = project, {path: _target(path) for path in guarded}
+            self._project = project
+            self._known = dict.fromkeys(guarded)
+            for link in filter(self.layout.is_loaded, filter(os.path.islink, guarded)):
+                self._known[link] = os.readlink(link)
             return self.layout.mounts(guarded)
 
-    def leave(self, *, may_have_written: bool) -> list[str]:
+    def leave(self) -> list[str]:
         """Returns a sentence for each path that was set aside."""
         with self._lock:
             self._running -= 1
             if (project := self._project) is None:
                 return []
             try:
-                if may_have_written:
-                    self._sweep()
+                self._sweep()
             finally:
                 if not self._running:
                     self._project = None
                     self._release(project)
-            notes, self._notes = ([], self._notes) if not may_have_written else (self._notes, [])
+            notes, self._notes = self._notes, []
             return notes
 
     def _sweep(self) -> Mounts:
@@ -70,11 +72,14 @@ class Keeper:
             if new and not self._is_inside_known(path) and os.path.lexists(path):
                 self._set_aside(path)
         for link, target in self._known.items():
-            if target and _target(link) != target and self.layout.is_loaded(link):
+            folder = os.path.dirname(link)
+            # Never through a link, which could lead out of the sandbox.
+            if target and _target(link) != target and _is_direct(folder):
                 if os.path.lexists(link):
                     self._set_aside(link)
                 os.symlink(target, link)
-        return {path: access for path, access in guarded.items() if os.path.lexists(path)}
+                self._notes.append(f"The sandbox put back the link {link}.")
+        return self.layout.guarded() if self._notes else guarded
 
     def _is_inside_known(self, path: str) -> bool:
         """In a read-only folder, so it came from outside, as a spill file does."""
@@ -105,6 +110,10 @@ class Keeper:
             pass  # the last session to finish removes them
         finally:
             os.close(project)
+
+
+def _is_direct(folder: str) -> bool:
+    return os.path.isdir(folder) and os.path.realpath(folder) == folder
 
 
 def _target(path: str) -> str | None:

@@ -80,19 +80,22 @@ class Layout:
             listing = self._list(folders.pop())
             folders += listing.folders
             found |= listing.guarded
-        named = (*self._paths.own_places, *self._git_loads, *self._paths.loaded_links())
-        loaded: Mounts = dict.fromkeys(filter(self._is_exposed, named), "read")
+        loaded: Mounts = dict.fromkeys(self._named(), "read")
         return loaded | found
 
     def is_loaded(self, path: str) -> bool:
         """Of the guarded paths, those that a command may not create either."""
-        in_git = next(self._within_git(path), None) is not None
         return (
-            in_git
-            or path in self._git_loads
-            or self._paths.is_protected(path)
-            or bool(self._denied(path))
+            self._within_git(path) is not None
+            or self._paths.has_protected_name(path)
+            or self._denied(path) == "read"
+            or path in self._named()
         )
+
+    def for_reading(self) -> Mounts:
+        """With nothing writable, nothing has to be guarded but what is hidden."""
+        mounts = self.mounts({path: a for path, a in self.guarded().items() if a == "hide"})
+        return {path: "hide" if access == "hide" else "read" for path, access in mounts.items()}
 
     def mounts(self, guarded: Mounts) -> Mounts:
         """Parents first. No mount can cover a link, so it covers what the link leads to."""
@@ -126,7 +129,7 @@ class Layout:
     @cached_property
     def _git_dirs(self) -> list[str]:
         """The project's own and, for a worktree, the one that it shares."""
-        if not os.path.exists(f"{self.project}/.git"):
+        if not any(os.path.isfile(f"{self.project}/{name}") for name in (".git", ".git/HEAD")):
             return []
         return list(map(self._real, self._git("rev-parse", "--git-dir", "--git-common-dir")))
 
@@ -168,7 +171,7 @@ class Layout:
         listing = _Listing(version, [], {})
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
-            inside = next(self._within_git(entry.path), None)
+            inside = self._within_git(entry.path)
             if inside is None:
                 access = self._judge(entry, is_folder)
                 skipped = entry.name in _UNSEARCHED or entry.name == ".git"
@@ -198,16 +201,20 @@ class Layout:
             return "hide"
         return "read" if any(rule.fits(path, path, writes=True) for rule in self._denials) else None
 
-    def _within_git(self, path: str) -> Iterator[str]:
-        for folder in self._git_dirs[::-1]:
-            if path == folder or path.startswith(folder + "/"):
-                yield path[len(folder) + 1 :]
+    def _within_git(self, path: str) -> str | None:
+        folders = (each for each in self._git_dirs[::-1] if (path + "/").startswith(each + "/"))
+        return next((path[len(folder) + 1 :] for folder in folders), None)
+
+    def _named(self) -> Iterator[str]:
+        """What is loaded by its exact path or, if the way there has a link, that link."""
+        own = (f"{self.project}/{name}" for name in LOADED if "/" in name)
+        for path in (*own, *self._paths.own_places, *self._git_loads, *self._paths.loaded_links()):
+            path = str(next(filter(os.path.islink, Path(path).parents[::-1]), path))
+            if _access(self._roots, path) == "write" and os.path.lexists(path):
+                yield path
 
     def _is_own(self, path: str) -> bool:
         return path in self._git_dirs or path in self._private
-
-    def _is_exposed(self, path: str) -> bool:
-        return _access(self._roots, path) == "write" and os.path.lexists(path)
 
     def _real(self, path: str) -> str:
         return os.path.realpath(os.path.join(self.project, os.path.expanduser(path)))

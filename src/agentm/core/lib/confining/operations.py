@@ -113,7 +113,7 @@ class Sandbox:
 
     async def run(self, command: str, on_output: OnOutput) -> int:
         notes: list[str] = []
-        async with self._entered(notes) as prefix:
+        async with self._writing(notes, shell=True) as prefix:
             status = await self._processes.run_program(
                 [*prefix, "bash", "-c", "--", command], on_output
             )
@@ -134,14 +134,14 @@ class Sandbox:
         return await in_thread(files.spill, self._cwd, data)  # where only agentm can write
 
     async def find(self, root: str, glob: str) -> AsyncGenerator[Sequence[str]]:
-        async with self._entered() as prefix:
+        async with self._reading() as prefix:
             rg = [*prefix, self._engine.ripgrep]
             async with aclosing(ripgrep.find(root, glob, rg)) as batches:
                 async for batch in batches:
                     yield batch
 
     async def grep(self, root: str, glob: str, pattern: str, context: int) -> AsyncGenerator[Line]:
-        async with self._entered() as prefix:
+        async with self._reading() as prefix:
             rg = [*prefix, self._engine.ripgrep]
             async with aclosing(ripgrep.grep(root, glob, pattern, context, rg)) as lines:
                 async for line in lines:
@@ -164,16 +164,22 @@ class Sandbox:
         return scratch
 
     @asynccontextmanager
-    async def _entered(self, notes: list[str] | None = None) -> AsyncIterator[Sequence[str]]:
-        """`notes` is given for the model's own commands, and gets what was set aside."""
-        keeper, shell = self._kept(), notes is not None
+    async def _reading(self) -> AsyncIterator[Sequence[str]]:
+        mounts = await in_thread(self._kept().layout.for_reading)
+        async with self._engine.launching(mounts, self._scratch, shell=False) as prefix:
+            yield prefix
+
+    @asynccontextmanager
+    async def _writing(self, notes: list[str], *, shell: bool) -> AsyncIterator[Sequence[str]]:
+        """`notes` is told what was set aside."""
+        keeper = self._kept()
         entering = asyncio.ensure_future(in_thread(keeper.enter))
 
         async def leave() -> None:
             await asyncio.wait([entering])
-            for note in await in_thread(keeper.leave, may_have_written=shell):
+            for note in await in_thread(keeper.leave):
+                notes.append(note)
                 await self._api.warn(note)
-                (notes if notes is not None else []).append(note)
 
         try:
             mounts = await asyncio.shield(entering)
@@ -182,8 +188,9 @@ class Sandbox:
         finally:
             await asyncio.shield(leave())
 
-    async def _script(self, script: str, *arguments: str, given: bytes = b"") -> bytes:
-        async with self._entered() as prefix:
+    async def _script(self, script: str, *arguments: str, given: bytes | None = None) -> bytes:
+        """Only a script that is given data may write."""
+        async with self._reading() if given is None else self._writing([], shell=False) as prefix:
             process = await asyncio.create_subprocess_exec(
                 *(*prefix, "sh", "-c", script, "sh", *arguments),
                 stdin=subprocess.PIPE,
@@ -192,7 +199,7 @@ class Sandbox:
                 start_new_session=True,
             )
             try:
-                output, complaint = await process.communicate(given)
+                output, complaint = await process.communicate(given or b"")
             finally:
                 if process.returncode is None:
                     process.kill()
@@ -202,9 +209,7 @@ class Sandbox:
         return output
 
     async def list(self, path: str) -> Sequence[str]:
-        names = os.fsdecode(await self._script(_LIST, path)).split("\0")[:-1]
-        # A placeholder is gone again by now.
-        return [name for name in names if os.path.lexists(os.path.join(path, name.rstrip("/")))]
+        return os.fsdecode(await self._script(_LIST, path)).split("\0")[:-1]
 
 
 def _os_error(complaint: str, status: int) -> OSError:
