@@ -22,6 +22,7 @@ extensions:
   - tool_find
   - tool_ls
   - mcp
+  - redaction
   - result_cap
 
   # Keeping the model on course

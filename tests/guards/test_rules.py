@@ -12,6 +12,7 @@ from agentm.core.lib.shell_syntax import Script
 from agentm.testing import call
 from support.agents import Cast, add_agent, delegate, tools_of
 from support.command import agentm, write
+from support.server import Server
 
 
 async def outcomes(session, commands):
@@ -74,7 +75,13 @@ async def test_nothing_smuggles_a_command_past_a_deny_rule(guarded, project):
     doubted = [
         *("t=touch; $t m", "echo 'touch m' | sh", "tou\\\nch m", "{touch,m}", "/usr/bin/tou?h m"),
         *("$'touch' m", 'eval "$(echo touch m)"', "git -C . push", "x=push; git $x"),
-        *("source <(echo touch m)", "echo push | xargs git", "bash <<< 'touch m'", "tou[c]h m"),
+        *(
+            "source <(echo touch m)",
+            "echo push | xargs git",
+            "bash <<< 'touch m'",
+            "tou[c]h m",
+            "printf -v 'a[$(touch m)]' x",
+        ),
     ]
     free = ["echo touch m", 'git version "$(echo)"', "find . -name touch", "sh -c 'echo a'"]
     assert await outcomes(session, refused) == dict.fromkeys(refused, "refused")
@@ -140,6 +147,15 @@ async def test_a_rule_is_never_idle(guarded, home, line, message):
 def test_a_misspelt_flag_is_exit_2(project):
     done = agentm("--allow", "bsah(ls)", "-m", "ollama/x", "go", cwd=project)
     assert (done.returncode, "--allow" in done.stderr, "'bash'" in done.stderr) == (2, True, True)
+
+
+def test_the_flags(project):
+    calls = [call("bash", command="echo a > out"), call("bash", command="touch m")]
+    for flags, made in {("--read-only", "--yes"): [], (): ["out"]}.items():
+        with Server(calls, "Done.") as server:
+            rules = ["--allow", "bash(echo *)", "--allow", "write(out)"]
+            assert agentm(*rules, *flags, "go", cwd=project, env=server.env()).returncode == 0
+        assert [file.name for file in project.glob("[a-z]*")] == made
 
 
 def test_the_parser_loads_only_for_a_rule(project):

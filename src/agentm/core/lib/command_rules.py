@@ -40,8 +40,7 @@ class Reading:
     def _add(self, words: Sequence[Word]) -> None:
         program, texts = _name(words[0].text), {word.text for word in words}
         self.runs.append(words)
-        if program in ("source", ".", "hash", "enable"):  # code from a pipe, or a renamed program
-            self.clear &= program in ("source", ".") and not _is_stream(words[1:])
+        self.clear &= not _hides_code(program, words[1:])
         if program == "find":
             starts = (i for i, word in enumerate(words) if re.match("-(exec|ok)", word.text))
             words = words[next(starts, len(words)) :]
@@ -52,6 +51,8 @@ class Reading:
         # Each wrapper has options of its own, so any of its words may begin the command.
         fed = [ANYTHING] if texts & {"xargs", "parallel"} else []
         self.runs += [[*words[start:], *fed] for start in range(1, len(words))]
+        if program in ("builtin", "command", "time"):
+            self.clear &= not any(_hides_code(w.text, words[i + 1 :]) for i, w in enumerate(words))
         names = [_name(word.text) for word in words]
         if (first := next((i for i, n in enumerate(names) if n in _EVALUATORS), None)) is not None:
             code = words[first + 1 :]
@@ -130,6 +131,14 @@ def _words(pattern: str) -> list[str]:
 
 def _name(program: str) -> str:
     return os.path.basename(program).casefold()  # some file systems ignore case
+
+
+def _hides_code(builtin: str, arguments: Sequence[Word]) -> bool:
+    if builtin in ("source", "."):
+        return _is_stream(arguments)
+    if builtin in ("printf", "test", "read", "unset", "export"):  # bash evaluates a subscript
+        return any(re.match(r"\w+\[", word.text) for word in arguments)
+    return builtin in ("hash", "enable", "let", "mapfile", "readarray", "compgen", "fc")
 
 
 def _is_stream(arguments: Sequence[Word]) -> bool:

@@ -115,13 +115,17 @@ class GuardedPaths:
 
 @cache
 def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
-    from pathspec import PathSpec
-
-    spec = PathSpec.from_lines("gitignore", map(folded, patterns), backend="simple")
-    # A sandbox asks about every file. Most hold no pattern's longest plain run, which is quick.
+    """Most names hold no pattern's longest plain run, which is quick to tell without pathspec."""
     runs = (max(re.split(r"\[.*\]|\\.|[*?!/\s]", folded(each)), key=len) for each in patterns)
     hopeful = re.compile("|".join(map(re.escape, runs))).search
-    return lambda name: bool(hopeful(name)) and spec.match_file(name)
+    return lambda name: bool(hopeful(name)) and _exact_matcher(patterns)(name)
+
+
+@cache
+def _exact_matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    from pathspec import PathSpec
+
+    return PathSpec.from_lines("gitignore", map(folded, patterns), backend="simple").match_file
 
 
 def is_within(path: str, place: str) -> bool:

@@ -136,15 +136,16 @@ class Script:
             self._check_gaps(node, b"")
             parts = [self._word(child) for child in node.children]
             shape = "".join(part.shape or glob.escape(part.text) for part in parts)
-            if re.search(r"\{.*(,|\.\.).*\}|\[.*\]", _unquoted(text)):
+            if _has_choices(_unquoted(text)):
                 return Word(text, "*")
             return Word("".join(p.text for p in parts), shape * any(p.shape for p in parts))
         if node.type == "string":
             return self._string(node)
         if node.type in _LITERALS and not node.children and re.fullmatch(_BARE_WORD, text):
             literal = "".join(shlex.split(text))
-            expands = re.search(r"[*?]|\[.*\]|\{.*(,|\.\.).*\}|^~[^/]", _unquoted(text))
-            return Word(literal, re.sub(r"[{[].*[]}]|^~.*", "*", literal) if expands else "")
+            if _has_choices(bare := _unquoted(text)) or re.match("~[^/]", bare):
+                return Word(literal, "*")
+            return Word(literal, literal if re.search("[*?]", bare) else "")
         if node.type.endswith("_substitution"):
             self._visit(node)
         else:
@@ -168,3 +169,8 @@ class Script:
 
 def _unquoted(text: str) -> str:
     return re.sub(r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "_", text)
+
+
+def _has_choices(bare: str) -> bool:
+    """Such as `{a,b}`, `{1..3}` or `[ab]`."""
+    return {*"[]"} <= {*bare} or ({*"{}"} <= {*bare} and ("," in bare or ".." in bare))

@@ -1,0 +1,111 @@
+"""Replaces known secrets in what tools return, and refuses to write a replacement anywhere."""
+
+import re
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct, structs
+
+from agentm.core.abi.events import Deny, ToolCallEvent, ToolResultEvent
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import Text, ToolResult
+from agentm.core.abi.operations import BashOperations, FileOperations, Operations
+from agentm.core.lib.json import encode
+from agentm.core.lib.sensitive import Redaction
+
+if TYPE_CHECKING:
+    from agentm.core.lib.known_secrets import KnownSecrets
+
+
+class Config(Struct, frozen=True):
+    """
+    Args:
+        variables: More variables whose values are secret, by name or by a pattern such as `ACME_*`.
+        public: Variables whose values are no secret, whatever they look like.
+    """
+
+    variables: tuple[str, ...] = ()
+    public: tuple[str, ...] = ()
+
+
+MANIFEST = ExtensionManifest(
+    name="redaction", version="0.1.0", provides_role=("redaction",), config=Config, guard=True
+)
+
+
+def install(api: ExtensionAPI, config: Config) -> None:
+    censor = _Censor(api, config)
+    api.register_port(Redaction, lambda text: censor.secrets.redactor().text(text))
+    if not api.session.parent:  # the root's handlers come first, for its whole tree
+        api.wrap_port(Operations, lambda inner: _Wrapped(inner.files, _Shell(inner.bash, censor)))
+        api.bus.subscribe(ToolCallEvent, censor.screen_call)
+        api.bus.subscribe(ToolResultEvent, censor.redact_result, scope="tree")
+
+
+class _Censor:
+    def __init__(self, api: ExtensionAPI, config: Config) -> None:
+        self._api, self._config = api, config
+
+    @cached_property
+    def secrets(self) -> "KnownSecrets":
+        from agentm.core.lib.known_secrets import KnownSecrets
+
+        return KnownSecrets(self._api.session, self._config.variables, self._config.public)
+
+    def screen_call(self, call: ToolCallEvent) -> Deny | None:
+        for parameter in filter(None, (*call.tool.paths, call.tool.command)):
+            for word in re.split(r"""[\s'"<>=;|&(),]+""", str(call.arguments.get(parameter))):
+                self.secrets.watch(word)
+        if {*call.tool.effects} == {"read"}:
+            return None
+        from agentm.core.lib.redacting import REPLACEMENT
+
+        if found := re.search(REPLACEMENT, encode(call.arguments).decode()):
+            return Deny(
+                f"{found[0]} stands for a secret, and writing it would destroy the real value. "
+                "Use edit on the text beside it, or ask the user to make the change."
+            )
+        return None
+
+    def redact_result(self, event: ToolResultEvent) -> ToolResult | None:
+        redactor, result = self.secrets.redactor(), event.result
+        if not redactor.replacements:
+            return None
+        content = (
+            Text(redactor.text(b.text)) if isinstance(b, Text) else b for b in result.content
+        )
+        new = structs.replace(
+            result, content=tuple(content), details=redactor.value(result.details)
+        )
+        return None if new == result else new
+
+
+class _Shell(NamedTuple):
+    """Redacts at the source, since a job's output is taken, cut and saved in pieces."""
+
+    inner: BashOperations
+    censor: _Censor
+
+    async def run(self, command: str, on_output: Callable[[bytes], Awaitable[None]]) -> int:
+        from agentm.core.lib.redacting import Stream
+
+        pairs = self.censor.secrets.redactor().replacements.items()
+        stream = Stream({old.encode(errors="replace"): new.encode() for old, new in pairs}, b"")
+        status = None
+
+        async def receive(data: bytes) -> None:
+            if data := stream.feed(data):
+                await on_output(data)
+
+        try:
+            status = await self.inner.run(command, receive)
+            return status
+        finally:
+            if rest := stream.rest(cut_short=status is None):
+                await on_output(rest)
+
+
+class _Wrapped(NamedTuple):
+    files: FileOperations
+    bash: _Shell
