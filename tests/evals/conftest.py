@@ -6,6 +6,7 @@ import pytest
 from agentm.core.abi.session_config import AtomSpec
 from agentm.evals import Arm, Settings, evaluate
 from agentm.testing import ScriptedModel
+from support.cluster import postgres
 
 
 @pytest.fixture(autouse=True)
@@ -44,3 +45,9 @@ def run(project, out):
         return await evaluate(tasks, arms, Settings(out=out, cwd=project, **settings))
 
     return run
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    with postgres() as (url, _):
+        yield url

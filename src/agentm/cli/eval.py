@@ -24,6 +24,7 @@ from agentm.evals.arms import ablations
 from agentm.evals.local import local_engine
 from agentm.evals.report import METHOD, table
 from agentm.evals.results import PAGE, Ledger
+from agentm.evals.trials import OpenEngine
 from agentm.trace.text import duration
 
 app = options.new_app()
@@ -64,6 +65,10 @@ def run_eval(
     engine: Annotated[
         Literal["local", "temporal"], typer.Option(help="Where trials run.")
     ] = "local",
+    queue: Annotated[str, typer.Option(metavar="NAME", help="Temporal's task queue.")] = "agentm",
+    patience: Annotated[
+        float, typer.Option(min=1, metavar="SECONDS", help="When to give up on a silent worker.")
+    ] = 30,
     yes: options.Yes = False,
     trust: options.Trust = None,
     as_json: options.AsJson = False,
@@ -82,7 +87,8 @@ def run_eval(
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     jobs = jobs or (_JOBS_A_CORE * cores if engine == "local" else _TEMPORAL_JOBS)
     settings = Settings(out=out, yes=yes, repeats=repeats, jobs=jobs, processes=cores, rpm=rpm)
-    run = partial(_run, tasks, arms, settings, ablate=ablate, engine=engine)
+    opener = local_engine if engine == "local" else _temporal(queue, patience, rpm)
+    run = partial(_run, tasks, arms, settings, ablate=ablate, engine=opener)
     report = asyncio.run(console.with_trust(run, trust))
     _show(report, as_json)
     console.tell(f"Plots and trials: {out / PAGE}")
@@ -101,6 +107,14 @@ def _tagged(tasks: list[Task], tags: Sequence[str]) -> list[Task]:
     return [task for task in tasks if not tags or set(tags).intersection(task.tags)]
 
 
+def _temporal(queue: str, patience: float, rpm: float | None) -> OpenEngine:
+    from agentm.evals.temporal.engine import temporal_engine
+
+    if rpm:
+        raise ConfigError("with --engine temporal, give each `agentm worker` its share of --rpm")
+    return partial(temporal_engine, queue=queue, patience=patience, tell=console.tell)
+
+
 async def _run(
     tasks: list[Task],
     arms: list[Arm],
@@ -108,14 +122,14 @@ async def _run(
     trust: bool | None,
     *,
     ablate: bool,
-    engine: str,
+    engine: OpenEngine,
 ) -> Report:
     if ablate:
         arms = [each for arm in arms for each in await _with_ablations(arm, trust)]
     progress = _Progress()
     try:
         settings = structs.replace(settings, trust=trust)
-        return await evaluate(tasks, arms, settings, engine=local_engine, progress=progress)
+        return await evaluate(tasks, arms, settings, engine=engine, progress=progress)
     finally:
         progress.end()
 

@@ -20,7 +20,7 @@ from agentm.core.abi.events import (
     RunResult,
     ToolCallEvent,
 )
-from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest, Session
 from agentm.core.abi.messages import AssistantMessage, Request, ToolResult, Usage, UserMessage
 from agentm.core.abi.ports import OnDelta, Operations, StreamFn
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
@@ -153,7 +153,7 @@ class _Watcher:
         await self._session.append(Note(_SPENT, (reply.model, reply.usage)))
 
 
-async def spoil(session: AgentSession, status: str, detail: str) -> None:
+async def spoil(session: Session, status: str, detail: str) -> None:
     """End a trial whose outcome would no longer be the agent's own doing."""
     await session.append(Note(_SPOILT, (status, detail)))
     session.interrupt(Stop(status, detail, failed=True))

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from msgspec import structs
@@ -18,7 +17,7 @@ from agentm.evals.page import page
 from agentm.evals.report import Report, summarise
 from agentm.evals.results import PAGE, Ledger, open_ledger
 from agentm.evals.tasks import Task, problems_of
-from agentm.evals.trials import Engine, Result, Settings, Trial, task_digest
+from agentm.evals.trials import Engine, OpenEngine, Result, Settings, Trial, task_digest
 
 MOST_TRIALS = 1_000_000
 MOST_ERRORS_IN_A_ROW = 20
@@ -29,7 +28,7 @@ async def evaluate(
     arms: Sequence[Arm],
     settings: Settings,
     *,
-    engine: Callable[[Settings], AbstractAsyncContextManager[Engine]] = local_engine,
+    engine: OpenEngine = local_engine,
     progress: Callable[[Ledger], object] = lambda ledger: None,
 ) -> Report:
     """Run each trial that `settings.out` has no grade for, and write the page.

@@ -5,7 +5,7 @@ import inspect
 import os
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -90,6 +90,7 @@ class Result(Struct, frozen=True):
 
 
 Engine = Callable[[Trial], Awaitable[Result]]
+OpenEngine = Callable[[Settings], AbstractAsyncContextManager[Engine]]
 
 
 def task_digest(task: Task, known: dict[str, str]) -> str:

@@ -52,7 +52,7 @@ def put_files(workspace: Path, files: Files) -> None:
     for source in Path(files).rglob("*"):
         name = os.path.relpath(source, files)
         if source.is_dir() and not source.is_symlink():
-            _real_folder(workspace, Path(name))
+            real_folder(workspace, Path(name))
         else:
             copy = Path(shutil.copy(source, clear_way(workspace, name), follow_symlinks=False))
             if not copy.is_symlink():  # an installed task set may be read-only
@@ -61,12 +61,12 @@ def put_files(workspace: Path, files: Files) -> None:
 
 def clear_way(workspace: Path, name: str) -> Path:
     """A free path in the workspace. Links on the way are replaced: a model may have made them."""
-    path = _real_folder(workspace, Path(name).parent) / Path(name).name
+    path = real_folder(workspace, Path(name).parent) / Path(name).name
     remove(path)
     return path
 
 
-def _real_folder(folder: Path, name: Path) -> Path:
+def real_folder(folder: Path, name: Path) -> Path:
     for part in name.parts:
         folder /= part
         if folder.is_symlink() or not folder.is_dir():

@@ -1,0 +1,49 @@
+"""Reaching the two servers, and the notes by which the two ends of a trial talk."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+
+from agentm.core.abi.entries import Entry, Note
+from agentm.core.abi.errors import AgentmError, ConfigError, Problem
+from agentm.core.lib.postgres import Database
+from agentm.evals.trials import Result
+from agentm.extensions.loader import places_of
+
+TRIAL, OUTCOME = "eval.trial", "eval.outcome"
+
+
+class Outcome(Struct, frozen=True):
+    """The last note of a trial. It is one entry, so a trial is graded wholly or not at all."""
+
+    result: Result
+    workspace: bytes | None  # what changed since the last call
+    traces: bytes | None
+
+
+def notes(entries: Sequence[Entry], topic: str) -> list[Any]:
+    records = (entry.record for entry in entries)
+    return [record.data for record in records if isinstance(record, Note) and record.topic == topic]
+
+
+@asynccontextmanager
+async def connected(cwd: Path, trust: bool | None) -> AsyncIterator[tuple[Client, Database]]:
+    env = places_of(cwd, trust).env
+    if not (url := env.endpoint("AGENTM_POSTGRES_URL")):
+        fix = "Set it to postgresql://USER@HOST/NAME, the same for the eval and its workers."
+        raise ConfigError(Problem("AGENTM_POSTGRES_URL is not set", fix=fix))
+    env.endpoint("TEMPORAL_ADDRESS")  # which an untrusted `.env` must not lose in silence
+    options = ClientConfig.load_client_connect_config(override_env_vars=dict(env.values))
+    address = options.setdefault("target_host", "localhost:7233")
+    async with Database(url) as database:
+        try:
+            client = await Client.connect(**options)
+        except (RuntimeError, ValueError) as error:
+            message = f"Temporal cannot be reached at {address}; TEMPORAL_ADDRESS names the server"
+            raise AgentmError(f"{message}\n  {error}") from error
+        yield client, database

@@ -1,0 +1,225 @@
+import json
+import os
+import signal
+import subprocess
+from collections import Counter
+from contextlib import ExitStack
+
+import pytest
+
+from support.cluster import query, running, temporal, until, worker
+from support.command import AGENTM, agentm, write
+from support.counterparts import program
+from support.server import Server, call
+
+pytestmark = pytest.mark.counterpart
+
+# `charge` is not safe to repeat. It records each call, and holds it while a file names its process.
+BANK = '''
+import asyncio, os, pathlib
+from agentm.core.abi.extension import ExtensionManifest
+
+MANIFEST = ExtensionManifest("bank", "1")
+
+def install(api, config):
+    @api.register_tool
+    async def charge(order: str) -> str:
+        """Charge a card."""
+        with open("charges", "a") as charges:
+            charges.write(f"{order} {os.getpid()}\\n")
+        while os.path.exists(f"hold-{os.getpid()}") and order.endswith("a"):
+            pathlib.Path(f"held-{os.getpid()}").touch()
+            await asyncio.sleep(0.05)
+        return "charged"
+'''
+
+
+def shopper(request):
+    """Writes a file, charges twice, and answers with what it reads back."""
+    messages = request.body["messages"]
+    task = next(message["content"] for message in messages if message["role"] == "user")
+    steps = [
+        call("write", path="notes/order.txt", content=f"receipt-{task}"),
+        call("charge", order=f"{task}a"),
+        call("charge", order=f"{task}b"),
+        call("read", path="notes/order.txt"),
+    ]
+    done = sum(message["role"] == "tool" for message in messages)
+    return steps[done] if done < len(steps) else messages[-1]["content"]
+
+
+@pytest.fixture(scope="module")
+def address():
+    with temporal() as (address, _):
+        yield address
+
+
+@pytest.fixture
+def server():
+    with Server(*[shopper] * 3_000) as server:
+        yield server
+
+
+@pytest.fixture
+def env(server, address, postgres_url, project):
+    write(project / "bank.py", BANK)
+    write(project / "shop.yaml", "name: shop\nextensions: [tool_read, tool_write, tool_bash]\n")
+    return server.env() | {"TEMPORAL_ADDRESS": address, "AGENTM_POSTGRES_URL": postgres_url}
+
+
+@pytest.fixture
+def queue():
+    return ("--queue", os.urandom(4).hex())
+
+
+def command(project, count, queue, **fields):
+    tasks = (
+        {"id": n, "prompt": f"order{n}", "expect": f"receipt-order{n}"} | fields
+        for n in range(count)
+    )
+    write(project / "tasks.jsonl", "\n".join(map(json.dumps, tasks)))
+    stack = ("-s", "shop.yaml", "-e", "bank.py")
+    return ["eval", "tasks.jsonl", *stack, "--out", "out", "--engine", "temporal", *queue]
+
+
+def evaluating(project, env, arguments):
+    return running([*AGENTM, *arguments], signal.SIGKILL, cwd=project, env=os.environ | env)
+
+
+def lines(file):
+    return file.read_text().splitlines() if file.exists() else []
+
+
+def rows(project):
+    return [json.loads(line) for line in lines(project / "out/results.jsonl")]
+
+
+def hold(project, process):
+    """Wait until a worker is in the middle of a charge."""
+    write(project / f"hold-{process.pid}", "")
+    until((project / f"held-{process.pid}").exists)
+
+
+def logged(project, row):
+    log = project / "out/trials" / row["trial"] / f".agentm/sessions/{row['session']}.jsonl"
+    return [json.loads(line)["record"] for line in lines(log)[1:]]
+
+
+def test_200_trials_survive_a_killed_worker_and_a_frozen_one(project, env, queue, server):
+    arguments = [*command(project, 200, queue), "--patience", "5", "--jobs", "40"]
+    with ExitStack() as stack:
+        workers = [stack.enter_context(worker(project, env, *queue, "-j", "8")) for _ in range(3)]
+        run = stack.enter_context(evaluating(project, env, arguments))
+        killed, frozen, _ = workers
+        until(lambda: len(lines(project / "out/results.jsonl")) >= 20)
+        hold(project, killed)
+        killed.kill()
+        hold(project, frozen)
+        frozen.send_signal(signal.SIGSTOP)
+        (project / f"hold-{frozen.pid}").unlink()
+
+        def taken_over():
+            charged = dict(line.split() for line in lines(project / "charges"))
+            halves = [
+                o[:-1] for o, pid in charged.items() if (o[-1], pid) == ("a", str(frozen.pid))
+            ]
+            return any(
+                charged.get(f"{order}b", "") not in ("", str(frozen.pid)) for order in halves
+            )
+
+        until(taken_over)
+        frozen.send_signal(signal.SIGCONT)
+        assert run.wait(150) == 0
+        assert frozen.poll() is None
+
+    results = rows(project)
+    assert sorted((int(row["task"]), row["status"]) for row in results) == [
+        (n, "passed") for n in range(200)
+    ]
+    charges = Counter(line.split()[0] for line in lines(project / "charges"))
+    assert set(charges.values()) == {1}
+    unknown = 0
+    for row in results:
+        records = logged(project, row)
+        assert [record.get("topic") for record in records].count("eval.outcome") == 1
+        outcomes = [r.get("outcome", "ok") for r in records if r["type"] == "tool_result"][1:3]
+        for half, outcome in zip("ab", outcomes, strict=True):
+            assert outcome == "unknown" or charges[f"order{row['task']}{half}"] == 1
+        unknown += outcomes.count("unknown")
+    assert unknown >= 2
+    assert server.refused == []
+
+
+def test_a_trial_leaves_what_a_local_one_does_and_nothing_in_history(project, env, queue, server):
+    script = "mv a.txt b.txt; chmod +x b.txt; ln -s b.txt link; echo url=$AGENTM_POSTGRES_URL."
+    server.replies.extendleft(["receipt-order0", call("bash", command=script)])
+    arguments = command(project, 1, queue, files={"a.txt": "A"}, check="test -x link")
+    with worker(project, env, *queue):
+        done = agentm(*arguments, "--yes", cwd=project, env=env)
+    assert done.returncode == 0, done.stderr
+    (row,) = rows(project)
+    workspace = project / "out/trials" / row["trial"] / "workspace"
+    assert (row["status"], (workspace / "link").read_text()) == ("passed", "A")
+    assert (workspace / "link").is_symlink() and not (workspace / "a.txt").exists()
+    assert "url=." in agentm("trace", "messages", workspace.parent, cwd=project).stdout
+
+    show = [program("temporal"), "workflow", "show", "--address", env["TEMPORAL_ADDRESS"]]
+    show += ["-w", f"agentm-trial-{row['session']}", "--detailed"]
+    history = subprocess.run(show, capture_output=True, text=True, check=True).stdout
+    assert f"input[0]: {row['session']}" in history and "order0" not in history
+
+
+def test_the_eval_and_its_worker_can_both_be_restarted(project, env, queue):
+    arguments = command(project, 1, queue)
+    with worker(project, env, *queue) as first:
+        write(project / f"hold-{first.pid}", "")
+        with evaluating(project, env, arguments):
+            hold(project, first)
+        first.terminate()
+        assert first.wait(30) == 0
+        assert "Traceback" not in first.said()
+    with worker(project, env, *queue):
+        assert agentm(*arguments, cwd=project, env=env).returncode == 0
+    assert [(row["status"], row["turns"]) for row in rows(project)] == [("passed", 5)]
+    assert [line.split()[0] for line in lines(project / "charges")] == ["order0a", "order0b"]
+
+
+def test_a_trial_outlasts_its_workers_connection(project, env, queue, server, postgres_url):
+    def cut(request):
+        latest = "SELECT client FROM agentm_sessions ORDER BY (header->>'time')::float DESC LIMIT 1"
+        holders = (
+            f"SELECT pid FROM pg_locks WHERE (classid::bigint << 32 | objid::bigint) = ({latest})"
+        )
+        assert query(postgres_url, f"SELECT pg_terminate_backend(pid, 5000) FROM ({holders}) h")
+        return "never logged"
+
+    server.replies.extendleft([cut, shopper, shopper])
+    with worker(project, env, *queue) as only:
+        assert agentm(*command(project, 1, queue), cwd=project, env=env).returncode == 0
+        assert "PostgreSQL" in only.said()
+    assert [row["status"] for row in rows(project)] == ["passed"]
+    assert len(lines(project / "charges")) == 2
+
+
+def test_a_worker_with_other_code_gives_no_grade(project, env, queue, tmp_path):
+    write(tmp_path / "other/bank.py", BANK.replace("charged", "declined"))
+    write(tmp_path / "other/shop.yaml", (project / "shop.yaml").read_text())
+    with worker(tmp_path / "other", env, *queue):
+        done = agentm(*command(project, 1, queue), cwd=project, env=env)
+    assert (done.returncode, rows(project)[0]["status"]) == (1, "error")
+    assert "differ from those that the run began with" in done.stderr
+
+    write(tmp_path / "other/bank.py", BANK)
+    with worker(tmp_path / "other", env, *queue):
+        assert agentm(*command(project, 1, queue), cwd=project, env=env).returncode == 0
+
+
+def test_a_missing_approver_withdraws_the_other_trials(project, env, queue, server):
+    server.replies.extendleft([call("bash", command="true")] * 30)
+    with worker(project, env, *queue, "-j", "1"):
+        done = agentm(*command(project, 30, queue), cwd=project, env=env)
+        count = [program("temporal"), "workflow", "count", "--address", env["TEMPORAL_ADDRESS"]]
+        count += ["-q", f"ExecutionStatus='Running' AND TaskQueue='{queue[1]}'"]
+        until(lambda: subprocess.check_output(count, text=True).split()[-1] == "0")
+    assert (done.returncode, "--yes" in done.stderr) == (2, True)
+    assert len(server.requests) < 30
