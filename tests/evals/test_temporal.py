@@ -223,3 +223,17 @@ def test_a_missing_approver_withdraws_the_other_trials(project, env, queue, serv
         until(lambda: subprocess.check_output(count, text=True).split()[-1] == "0")
     assert (done.returncode, "--yes" in done.stderr) == (2, True)
     assert len(server.requests) < 30
+
+
+def test_a_workspace_too_large_to_follow_matters_only_if_it_must(project, env, queue, server):
+    large = call("bash", command="truncate -s 60M large")
+    server.replies.extendleft([call("charge", order="a"), large, "receipt-order0", large])
+    arguments = [*command(project, 2, queue), "--yes", "--jobs", "1", "--patience", "2"]
+    with worker(project, env, *queue) as first:
+        write(project / f"hold-{first.pid}", "")
+        with evaluating(project, env, arguments):
+            hold(project, first)
+    with worker(project, env, *queue):
+        done = agentm(*arguments, cwd=project, env=env)
+    assert [row["status"] for row in rows(project)] == ["passed", "error"]
+    assert "more than can follow a trial" in done.stderr

@@ -173,7 +173,8 @@ def _bad_folder(name: str) -> Iterator[str]:
         yield f"there is no folder {name!r}"
         return
     for path in filter(Path.is_symlink, Path(name).rglob("*")):
-        # Judged by its text, since that is what the copy gets.
-        target = os.path.normpath(path.relative_to(name).parent / path.readlink())
-        if os.path.isabs(target) or target.split("/")[0] == "..":
+        # Its text counts too, since that is what the copy gets.
+        text = os.path.normpath(path.relative_to(name).parent / path.readlink())
+        inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(name))
+        if not inside or text.split("/")[0] in ("", ".."):
             yield f"the link {path} would lead out of the workspace"

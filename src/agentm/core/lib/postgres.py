@@ -176,7 +176,9 @@ class PostgresSessionManager:
         header = await self._database.header(session_id)
         return await self._hold(_TAKE, header, "is in use by another run") if header else None
 
-    async def _hold(self, statement: str, header: Header, refusal: str, /, **values: object) -> _Log:
+    async def _hold(
+        self, statement: str, header: Header, refusal: str, /, **values: object
+    ) -> _Log:
         writer, client = secrets.randbits(63), self._database.client
         values |= {"writer": writer, "client": client, "generation": self._generation}
         if not await self._database.query(statement, id=header.id, **values):

@@ -1,0 +1,88 @@
+import json
+import os
+
+import pytest
+
+from agentm.core.abi.errors import ConfigError
+from agentm.evals import Task, load_tasks
+from support.command import write
+
+GOOD = "- id: a\n  prompt: Go.\n"
+LINE = '{"id": "a", "prompt": "Go.", "expect": "é"}'
+
+
+@pytest.fixture(autouse=True)
+def in_project(project, monkeypatch):
+    monkeypatch.chdir(project)
+    write(project / "g.py", "def fine(attempt): return True\ndef two(a, b): ...\n")
+    write(project / "broken.py", "\nimport no_such_module\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.yaml", GOOD + "  expect: é\n"),
+        ("t.yaml", "\ufeff" + GOOD.replace("\n", "\r\n") + "\r\n  expect: é"),
+        ("t.json", f"[{LINE}]"),
+        ("t.jsonl", LINE),
+        ("T.JSONL", f"\ufeff\r\n{LINE}\r\n \r\n"),
+    ],
+)
+def test_the_forms_agree(project, name, text):
+    assert load_tasks(write(project / name, text)) == [Task("a", "Go.", expect="é")]
+
+
+def test_paths_are_relative_to_the_task_file(project):
+    write(project / "set/seed/a.txt", "")
+    file = write(project / "set/t.yaml", GOOD + "  files: seed\n  grader: ../g.py:fine\n")
+    assert load_tasks(file) == [Task("a", "Go.", files="set/seed", grader="g.py:fine")]
+
+
+@pytest.mark.parametrize(
+    ("rest", "line", "words"),
+    [
+        ("", 1, "nothing grades it"),
+        ("  expcet: x", 3, "Did you mean 'expect'?"),
+        ("  expect: 007", 3, "Put the value in quotes"),
+        ("  expect: no", 3, "Put the value in quotes"),
+        ("  expect: ' '", 3, "expect is empty"),
+        ("  expect: '('\n  match: regex", 3, "not valid regex"),
+        ("  expect: x\n  match: json", 3, "not valid json"),
+        ("  check: x\n  timeout: 0", 4, "timeout"),
+        ("  check: x\n  files: {../a: x}", 4, "not a path inside the workspace"),
+        ("  check: x\n  check_files: {/etc/a: x}", 4, "not a path inside the workspace"),
+        ("  check: x\n  files: {a: x, a/b: y}", 4, "'a' is a folder"),
+        ("  check: x\n  files: {a: x, ./a: y}", 4, "given twice"),
+        ("  check: x\n  files: nowhere", 4, "no folder 'nowhere'"),
+        ("  grader: g.py:fin", 3, "Did you mean 'fine'?"),
+        ("  grader: g.py:two", 3, "one argument"),
+        ("  grader: g.py", 3, "graders.py:function"),
+        ("  grader: none.py:f", 3, "no file none.py"),
+        (f"  check: x\n{GOOD}  check: x", 4, "two tasks have the id 'a'"),
+        ("  check: x\n- just text", 4, "Expected `object`"),
+    ],
+)
+def test_a_mistake_has_its_line(project, rest, line, words):
+    with pytest.raises(ConfigError) as error:
+        load_tasks(file := write(project / "t.yaml", GOOD + rest))
+    (problem,) = error.value.problems
+    assert (problem.file, problem.line) == (str(file), line)
+    assert words in str(problem)
+
+
+def test_every_broken_line_is_named(project):
+    lines = [LINE, "{'id': 1}", '{"id": "b", "id": "c"}', "[" * 100_000, '{"id": 5}']
+    lines.append(json.dumps({"id": "d", "prompt": "Go.", "grader": "broken.py:f"}))
+    with pytest.raises(ConfigError) as error:
+        load_tasks(write(project / "t.jsonl", "\n".join(lines)))
+    places = [(os.path.basename(each.file), each.line) for each in error.value.problems]
+    assert places == [*(("t.jsonl", line) for line in (2, 3, 4, 5)), ("broken.py", 2)]
+
+
+@pytest.mark.parametrize("target", ["/etc", "../../g.py", "here/../../g.py"])
+def test_a_link_may_not_lead_out_of_the_workspace(project, target):
+    (project / "seed/in").mkdir(parents=True)
+    (project / "seed/in/here").symlink_to(".")
+    (project / "seed/in/link").symlink_to(target)
+    with pytest.raises(ConfigError, match="in/link would lead out"):
+        load_tasks(write(project / "t.yaml", GOOD + "  check: x\n  files: seed"))
