@@ -5,6 +5,7 @@ import subprocess
 import threading
 import time
 
+import pexpect
 import pytest
 
 from agentm.evals import Arm, Task
@@ -100,8 +101,8 @@ def test_ablation_keeps_guards_and_what_they_need(evaluate, project):
     done = evaluate("-s", "s.yaml", "-e", "unmarked.py", "--ablate", "--json")
     assert {arm["name"]: arm["passed"] for arm in json.loads(done.stdout)} == {
         "s.yaml": 2,
-        "s.yaml -tool_write": 1,
-        "s.yaml -usage": 2,
+        "s.yaml without tool_write": 1,
+        "s.yaml without usage": 2,
     }
     for kept in ("allowlist: it is a guard", "unmarked: it is a guard", "tool_ls: unmarked req"):
         assert f"keeps {kept}" in done.stderr
@@ -120,19 +121,43 @@ def test_a_missing_approver_and_an_outage_have_their_exit_codes(evaluate, server
 
 
 def test_a_rate_limit_is_found_and_kept(evaluate, server, project):
-    lock, allowed = threading.Lock(), [0.0]
+    lock, served = threading.Lock(), []
 
     def limited(request):
+        """Ten requests in any quarter of a second."""
         with lock:
-            if (now := time.monotonic()) < allowed[0]:
-                return Failure(429, "slow down", {"retry-after-ms": 10})
-            allowed[0] = now + 0.03
+            if len(served) >= 10 and time.monotonic() < served[-10] + 0.25:
+                return Failure(429, "slow down", {"retry-after-ms": 1})
+            served.append(time.monotonic())
         return "Paris."
 
     server.replies.extendleft([limited] * 400)
-    done = evaluate("--tag", "quiz", "--repeats", "30", "--jobs", "30")
+    done = evaluate("--tag", "quiz", "--repeats", "40", "--jobs", "40")
     assert done.returncode == 0, done.stderr
-    assert [row["status"] for row in rows(project)] == ["passed"] * 30
+    assert [row["status"] for row in rows(project)] == ["passed"] * 40
+
+
+def test_progress_is_one_line_at_a_terminal(evaluate, project, server):
+    arguments = [*AGENTM[1:], "eval", "set/tasks.yaml", "--out", "out", "--jobs", "1"]
+    shown = pexpect.spawn(AGENTM[0], arguments, cwd=project, env=os.environ | server.env()).read()
+    assert shown.startswith(b"\r0/2 trials\x1b[K\r")
+    assert shown.split(b"\n")[0].endswith(b"\r2/2 trials, 2 passed\x1b[K\r")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "extra"),
+    [
+        ("worker", "temporal"),
+        ("eval set/tasks.yaml --out out --engine temporal", "temporal"),
+        ("-p go -e agentm.extensions.builtin.postgres_store -s bare.yaml", "postgres"),
+    ],
+)
+def test_a_missing_extra_is_named_in_a_line(evaluate, project, arguments, extra):
+    without = "import sys; sys.modules['psycopg'] = None; from agentm.cli import main; main()"
+    command = [AGENTM[0], "-c", without, *arguments.split()]
+    done = subprocess.run(command, cwd=project, input="", capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert f"install agentm[{extra}]" in done.stderr
 
 
 async def test_a_process_that_dies_spoils_only_its_own_trials(project, server, run, monkeypatch):

@@ -237,3 +237,28 @@ def test_a_workspace_too_large_to_follow_matters_only_if_it_must(project, env, q
         done = agentm(*arguments, cwd=project, env=env)
     assert [row["status"] for row in rows(project)] == ["passed", "error"]
     assert "more than can follow a trial" in done.stderr
+
+
+def test_a_child_goes_on_where_its_worker_was_killed(project, env, queue, server):
+    def parent_or_child(request):
+        messages = request.body["messages"]
+        if messages[1]["content"] == "order7":
+            return shopper(request)
+        asking = call("delegate", agent="buyer", task="order7")
+        return messages[-1]["content"] if messages[-1]["role"] == "tool" else asking
+
+    server.replies.extendleft([parent_or_child] * 10)
+    write(project / "shop.yaml", "name: shop\nextends: local\n")
+    buyer = {".agentm/agents/buyer.md": "---\nname: buyer\ndescription: Buys.\n---\nBuy."}
+    arguments = command(project, 1, queue, files=buyer, expect="receipt-order7")
+    arguments += ["--patience", "2"]
+    with worker(project, env, *queue) as first:
+        write(project / f"hold-{first.pid}", "")
+        with evaluating(project, env, arguments):
+            hold(project, first)
+    with worker(project, env, *queue):
+        done = agentm(*arguments, cwd=project, env=env)
+    (row,) = rows(project)
+    assert (row["status"], row["turns"]) == ("passed", 2), done.stderr
+    assert [line.split()[0] for line in lines(project / "charges")] == ["order7a", "order7b"]
+    assert len(list(project.glob("out/trials/*/.agentm/sessions/*"))) == 2

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import subprocess
+import time
 
 import pytest
 from msgspec import structs
@@ -9,6 +10,7 @@ from msgspec import structs
 from agentm.core.abi.errors import AgentmError, ConfigError, ProviderError
 from agentm.core.abi.events import Ask, ToolCallEvent
 from agentm.core.abi.messages import AssistantMessage, Request, Text, ToolResult, Usage
+from agentm.core.abi.session_config import AtomSpec
 from agentm.evals import Grade, Task
 from agentm.evals.grading import matches
 from agentm.testing import atom, call
@@ -162,6 +164,32 @@ async def test_the_agents_own_failures_count(run, arm):
         ("endless", "failed", "limit", 100),
         ("overflow", "failed", "error", 1),
     ]
+
+
+async def test_time_that_the_rate_limit_took_is_not_held_against_a_trial(run, arm):
+    def capped(reply, name):
+        cap = AtomSpec("agentm.extensions.builtin.limits", {"max_seconds": 0.2})
+        stack = arm(reply, name=name)
+        return structs.replace(stack, extensions=[cap, *stack.extensions])
+
+    def limited(request):
+        refusal = ProviderError("slow down", status=429, retryable=True, retry_after=30)
+        return refusal if request.messages[1:] else call("ls")
+
+    def slow(request):
+        return asyncio.sleep(30) if request.messages[1:] else call("ls")
+
+    for reply, status in ((limited, "error"), (slow, "failed")):
+        (result,) = (await run([YES], capped(reply, status))).results
+        assert (result.status, result.reason) == (status, "limit")
+
+
+async def test_a_given_rate_spaces_the_requests(run, arm):
+    times = []
+    await run(
+        [YES], arm(lambda request: times.append(time.monotonic()) or "yes"), repeats=6, rpm=1200
+    )
+    assert times[-1] - times[0] > 4 * 0.05
 
 
 async def test_cost_is_at_list_prices(run, arm):

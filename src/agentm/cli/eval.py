@@ -145,13 +145,14 @@ class _Progress:
     """One line that is redrawn at a terminal; elsewhere, a line every few seconds."""
 
     def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter(passed=0, failed=0, ungraded=0)
         self._total = self._at_start = 0
         self._began = self._shown = time.monotonic()
         self._live = sys.stderr.isatty()
 
     def __call__(self, ledger: Ledger) -> None:
-        self._counts.update(result.status for result in ledger.results[self._counts.total() :])
+        new = ledger.results[self._counts.total() :]
+        self._counts.update(result.status if result.graded else "ungraded" for result in new)
         if not self._total:
             self._at_start = len(ledger.results)
             self._total = self._at_start + len(ledger.pending)
@@ -169,7 +170,7 @@ class _Progress:
     def _draw(self) -> None:
         self._shown, done = time.monotonic(), self._counts.total()
         parts = [f"{done:,}/{self._total:,} trials"]
-        parts += (f"{count:,} {status}" for status, count in sorted(self._counts.items())[::-1])
+        parts += (f"{count:,} {status}" for status, count in self._counts.items() if count)
         if self._at_start < done < self._total:
             pace = (self._shown - self._began) / (done - self._at_start)
             parts.append(f"about {duration(pace * (self._total - done))} left")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from agentm.core.abi.errors import ConfigError
-from agentm.core.abi.events import Gate
+from agentm.core.abi.events import Gate, ToolOfferEvent
 from agentm.core.abi.messages import ThinkingLevel
 from agentm.core.abi.ports import Model, ModelResolver
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, AtomSpec, Origin, Plan
@@ -77,7 +77,7 @@ async def ablations(arm: Arm, cwd: Path, trust: bool | None) -> tuple[list[Arm],
         elif reason := await _reason_to_keep(atom, plan):
             kept[name] = reason
         else:
-            label = f"{arm.name} -{name}"
+            label = f"{arm.name} without {name}"
             arms.append(structs.replace(arm, name=label, without=name, baseline=arm.name))
     return arms, kept
 
@@ -88,9 +88,10 @@ async def _reason_to_keep(atom: Atom, plan: Plan) -> str:
         own = [api for api in session.stack.apis if api.atom.manifest.name == name]
         registered = [(kind, key) for api in own for kind, key, _ in api.registrations]
         missing = set(session.stack.missing_tools())
-    # Its author may have forgotten to mark it.
-    gates = any(kind == "hook" and issubclass(key, Gate) for kind, key in registered)
-    if atom.manifest.guard or gates:
+    gates = {key for kind, key in registered if kind == "hook" and issubclass(key, Gate)}
+    if any(kind == "tool" for kind, _ in registered):
+        gates.discard(ToolOfferEvent)  # the usual way to offer one's own tool only when it helps
+    if atom.manifest.guard or gates:  # its author may have forgotten to mark it
         return "it is a guard"
     if any(kind in ("provider", "model") for kind, _ in registered):
         return "it serves a model"
@@ -114,7 +115,7 @@ def _plan(arm: Arm, cwd: Path, trust: bool | None) -> Plan:
     atoms, extras = compiled().atoms, []
     if not any("tracing" in atom.manifest.provides_role for atom in atoms):
         extras.append(_spec("observability"))
-    if not any(getattr(atom.config, "max_turns", None) for atom in atoms if _is_limits(atom)):
+    if not caps(atoms, "max_turns"):
         extras.append(_spec("limits", max_turns=DEFAULT_TURNS))
     plan = compiled(*extras)
     used = tuple(a for a in plan.atoms if _UNUSED_ROLES.isdisjoint(a.manifest.provides_role))
@@ -141,8 +142,10 @@ async def _installed(plan: Plan) -> AsyncIterator[AgentSession]:
         await session.shutdown()
 
 
-def _is_limits(atom: Atom) -> bool:
-    return atom.manifest.name == "limits"
+def caps(atoms: Sequence[Atom], key: str) -> list[float]:
+    """The values that a stack's `limits` atoms give to one key."""
+    found = (getattr(atom.config, key, None) for atom in atoms if atom.manifest.name == "limits")
+    return [cap for cap in found if cap]
 
 
 def _spec(name: str, **config: object) -> AtomSpec:

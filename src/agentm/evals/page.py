@@ -68,8 +68,8 @@ def _rate_plots(report: Report) -> Iterator[str]:
     against = baselines.pop() if len(baselines) == 1 else "each arm's baseline"
     reach = max((max(-bar.span.low, bar.span.high) for bar in gaps), default=1)
     reach = math.ceil(reach * 10) / 10
-    title = f"Paired difference from {against}, in points, with its 95% interval"
-    yield _plot(title, gaps, -reach, reach, lambda value: f"{value * 100:+z.0f}")
+    title = f"Paired difference from {against}, in points"
+    yield _plot(title, gaps, -reach, reach, lambda value: f"{value * 100:+.0f}" if value else "0")
 
 
 def _verdict(gap: Interval) -> str:

@@ -1,5 +1,6 @@
 """Runs one trial, from wherever its log stands. Every engine ends up here."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -28,12 +29,13 @@ from agentm.core.lib.calling import FAILURES, describe
 from agentm.core.lib.history import result_of
 from agentm.core.lib.prices import cost_of
 from agentm.core.runtime.session import AgentSession
-from agentm.evals.arms import prepare
+from agentm.evals.arms import caps, prepare
 from agentm.evals.grading import Attempt, grade
 from agentm.evals.pacing import Pacer
 from agentm.evals.trials import Result, Trial
 
 _KEPT_TEXT = 4_000  # characters of an answer or a detail; the log has the whole answer
+_FAIR_WAIT = 0.1  # of a cap on time; a trial that lost more to waiting had no fair chance
 # Topics of notes in the root's log, which a trial that is taken up elsewhere must still know.
 _SPENT, _SPOILT = "eval.spent", "eval.spoilt"
 
@@ -165,7 +167,11 @@ async def conduct(session: TrialSession, trial: Trial) -> Result:
     earlier = session.entries[-1].time - said[0] if said else 0.0
     began = time.monotonic()
     run = await _finish(session, trial.task.prompt, started=bool(said))
-    seconds = max(0.0, earlier + time.monotonic() - began - session.waited)
+    elapsed = time.monotonic() - began
+    cap = min(caps(session.plan.atoms, "max_seconds"), default=math.inf)
+    if run.reason == "limit" and elapsed >= cap and session.waited > cap * _FAIR_WAIT:
+        detail = f"{run.detail} Rate limits and outages took {session.waited:.1f} of them."
+        await spoil(session, "error", detail)
     replies = [e.record for e in session.entries if isinstance(e.record, AssistantMessage)]
     spent = [(reply.model, reply.usage) for reply in replies]
     spent += msgspec.convert(session.notes(_SPENT), list[tuple[str, Usage]])
@@ -179,7 +185,7 @@ async def conduct(session: TrialSession, trial: Trial) -> Result:
         turns=len(replies),
         usage=sum((usage for _, usage in spent), Usage()),
         cost=None if None in costs else sum(filter(None, costs), 0.0),
-        seconds=round(seconds, 4),
+        seconds=round(max(0.0, earlier + elapsed - session.waited), 4),
     )
 
 
