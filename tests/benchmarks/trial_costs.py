@@ -15,6 +15,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import fmean
 
 from support.cluster import postgres, query, temporal, worker
 from support.command import AGENTM, write
@@ -82,7 +83,9 @@ def locally(project, env, trials):
     start = evaluate(project, env, "warm", WARM_UP)
     seconds = evaluate(project, env, "local", WARM_UP + trials) - start
     paths = list((project / "local").rglob("*"))
+    results = map(json.loads, (project / "local/results.jsonl").read_text().splitlines())
     return {
+        "tokens sent, at four bytes each": fmean(row["usage"]["input"] for row in results),
         "CPU, ms": seconds * 1e3 / trials,
         "files and folders": len(paths) / (WARM_UP + trials),
         "on disk, KB": sum(path.stat().st_blocks for path in paths) * 0.512 / (WARM_UP + trials),

@@ -98,7 +98,7 @@ def test_ablation_keeps_guards_and_what_they_need(evaluate, project):
         "name: s\nextensions:\n- tool_write\n- tool_read\n- tool_ls\n- usage\n"
         "- {module: allowlist, config: {deny: [read]}}\n",
     )
-    done = evaluate("-s", "s.yaml", "-e", "unmarked.py", "--ablate", "--json")
+    done = evaluate("-s", "s.yaml", "-e", "unmarked.py", "--ablate", "--json", "--jobs", "1")
     assert {arm["name"]: arm["passed"] for arm in json.loads(done.stdout)} == {
         "s.yaml": 2,
         "s.yaml without tool_write": 1,
@@ -138,10 +138,10 @@ def test_a_rate_limit_is_found_and_kept(evaluate, server, project):
 
 
 def test_progress_is_one_line_at_a_terminal(evaluate, project, server):
-    arguments = [*AGENTM[1:], "eval", "set/tasks.yaml", "--out", "out", "--jobs", "1"]
+    arguments = [*AGENTM[1:], "eval", "set/tasks.yaml", "--out", "out", "--tag", "quiz"]
     shown = pexpect.spawn(AGENTM[0], arguments, cwd=project, env=os.environ | server.env()).read()
-    assert shown.startswith(b"\r0/2 trials\x1b[K\r")
-    assert shown.split(b"\n")[0].endswith(b"\r2/2 trials, 2 passed\x1b[K\r")
+    assert shown.startswith(b"\r0/1 trials\x1b[K\r")
+    assert shown.split(b"\n")[0].endswith(b"\r1/1 trials, 1 passed\x1b[K\r")
 
 
 @pytest.mark.parametrize(

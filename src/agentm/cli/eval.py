@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, cast
@@ -89,7 +90,8 @@ def run_eval(
     settings = Settings(out=out, yes=yes, repeats=repeats, jobs=jobs, processes=cores, rpm=rpm)
     opener = local_engine if engine == "local" else _temporal(queue, patience, rpm)
     run = partial(_run, tasks, arms, settings, ablate=ablate, engine=opener)
-    report = asyncio.run(console.with_trust(run, trust))
+    with redirect_stdout(sys.stderr):  # a grader may print
+        report = asyncio.run(console.with_trust(run, trust))
     _show(report, as_json)
     console.tell(f"Plots and trials: {out / PAGE}")
     if errors := [result for result in report.results if not result.graded]:
