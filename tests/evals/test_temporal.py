@@ -4,6 +4,7 @@ import signal
 import subprocess
 from collections import Counter
 from contextlib import ExitStack
+from itertools import dropwhile
 
 import pytest
 
@@ -44,7 +45,8 @@ def shopper(request):
         call("charge", order=f"{task}b"),
         call("read", path="notes/order.txt"),
     ]
-    done = sum(message["role"] == "tool" for message in messages)
+    results = [message["content"] for message in messages if message["role"] == "tool"]
+    done = len(list(dropwhile(lambda text: "unknown" in text, results)))  # it writes again
     return steps[done] if done < len(steps) else messages[-1]["content"]
 
 
@@ -100,6 +102,17 @@ def hold(project, process):
     until((project / f"held-{process.pid}").exists)
 
 
+def with_a_crash(project, env, queue, arguments):
+    """Kill the eval and its worker in the middle of a charge, then start both again."""
+    arguments = [*arguments, "--patience", "2"]
+    with worker(project, env, *queue) as first:
+        write(project / f"hold-{first.pid}", "")
+        with evaluating(project, env, arguments):
+            hold(project, first)
+    with worker(project, env, *queue):
+        return agentm(*arguments, cwd=project, env=env)
+
+
 def logged(project, row):
     log = project / "out/trials" / row["trial"] / f".agentm/sessions/{row['session']}.jsonl"
     return [json.loads(line)["record"] for line in lines(log)[1:]]
@@ -142,7 +155,9 @@ def test_200_trials_survive_a_killed_worker_and_a_frozen_one(project, env, queue
     for row in results:
         records = logged(project, row)
         assert [record.get("topic") for record in records].count("eval.outcome") == 1
-        outcomes = [r.get("outcome", "ok") for r in records if r["type"] == "tool_result"][1:3]
+        outcomes = [
+            r.get("outcome") for r in records if r.get("name") == "charge" and "content" in r
+        ]
         for half, outcome in zip("ab", outcomes, strict=True):
             assert outcome == "unknown" or charges[f"order{row['task']}{half}"] == 1
         unknown += outcomes.count("unknown")
@@ -228,13 +243,8 @@ def test_a_missing_approver_withdraws_the_other_trials(project, env, queue, serv
 def test_a_workspace_too_large_to_follow_matters_only_if_it_must(project, env, queue, server):
     large = call("bash", command="truncate -s 60M large")
     server.replies.extendleft([call("charge", order="a"), large, "receipt-order0", large])
-    arguments = [*command(project, 2, queue), "--yes", "--jobs", "1", "--patience", "2"]
-    with worker(project, env, *queue) as first:
-        write(project / f"hold-{first.pid}", "")
-        with evaluating(project, env, arguments):
-            hold(project, first)
-    with worker(project, env, *queue):
-        done = agentm(*arguments, cwd=project, env=env)
+    arguments = [*command(project, 2, queue), "--yes", "--jobs", "1"]
+    done = with_a_crash(project, env, queue, arguments)
     assert [row["status"] for row in rows(project)] == ["passed", "error"]
     assert "more than can follow a trial" in done.stderr
 
@@ -251,14 +261,14 @@ def test_a_child_goes_on_where_its_worker_was_killed(project, env, queue, server
     write(project / "shop.yaml", "name: shop\nextends: local\n")
     buyer = {".agentm/agents/buyer.md": "---\nname: buyer\ndescription: Buys.\n---\nBuy."}
     arguments = command(project, 1, queue, files=buyer, expect="receipt-order7")
-    arguments += ["--patience", "2"]
-    with worker(project, env, *queue) as first:
-        write(project / f"hold-{first.pid}", "")
-        with evaluating(project, env, arguments):
-            hold(project, first)
-    with worker(project, env, *queue):
-        done = agentm(*arguments, cwd=project, env=env)
+    done = with_a_crash(project, env, queue, arguments)
     (row,) = rows(project)
     assert (row["status"], row["turns"]) == ("passed", 2), done.stderr
     assert [line.split()[0] for line in lines(project / "charges")] == ["order7a", "order7b"]
     assert len(list(project.glob("out/trials/*/.agentm/sessions/*"))) == 2
+
+
+def test_a_wrong_answer_after_a_lost_call_is_not_counted(project, env, queue):
+    done = with_a_crash(project, env, queue, command(project, 1, queue, expect="other"))
+    assert [row["status"] for row in rows(project)] == ["error"]
+    assert "a crash hid a call's outcome" in done.stderr

@@ -87,6 +87,14 @@ async def test_a_check_has_a_timeout_and_no_keys(run, arm, monkeypatch):
     assert "within 1 seconds" in results["slow"].detail
 
 
+@pytest.mark.counterpart
+async def test_in_the_sandbox_nothing_asks_and_the_check_is_confined_too(run, arm, tmp_path):
+    task = Task("t", "Go.", check="sh made.sh; test -f inside")
+    command = call("bash", command=f"echo 'touch inside {tmp_path}/outside' > made.sh")
+    report = await run([task], arm(then(command), scenario="sandbox"))
+    assert (report.results[0].status, (tmp_path / "outside").exists()) == ("passed", False)
+
+
 async def test_check_files_replace_what_the_agent_left_and_follow_no_link(run, arm, tmp_path):
     outside = write(tmp_path / "outside/t.sh", "untouched")
     hidden = {"tests/t.sh": "exit 0", "u.sh": "exit 0"}

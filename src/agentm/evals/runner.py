@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from itertools import dropwhile
 from pathlib import Path
 
 import msgspec
@@ -212,5 +213,14 @@ async def _judge(session: AgentSession, trial: Trial, run: RunResult, *, answere
     except FAILURES as error:
         return trial.result("error", describe(error))
     detail = f"{run.detail}\n{verdict.detail}".strip() if run.failed else verdict.detail
+    if not verdict.passed and _lost_a_call(session):
+        return trial.result("error", f"it failed after a crash hid a call's outcome. {detail}")
     result = trial.result("passed" if verdict.passed else "failed", detail)
     return structs.replace(result, score=verdict.score)
+
+
+def _lost_a_call(session: AgentSession) -> bool:
+    """Did the model have to go on from an unknown outcome? A cap on time leaves one last."""
+    records = (entry.record for entry in reversed(session.entries))
+    earlier = dropwhile(lambda record: not isinstance(record, AssistantMessage), records)
+    return any(isinstance(each, ToolResult) and each.outcome == "unknown" for each in earlier)
