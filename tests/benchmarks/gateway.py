@@ -224,6 +224,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
-    gc.freeze()  # this process's pauses would count against the gateway
+    gc.disable()  # this process's pauses would count against the gateway
     for name in arguments.names or BENCHMARKS:
         print(name, json.dumps(asyncio.run(BENCHMARKS[name](arguments.scale))), flush=True)

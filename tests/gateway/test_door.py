@@ -60,6 +60,13 @@ async def test_a_bad_hello_is_refused_with_its_cause(serve, hello, code):
     assert await close_code(peer) == 4400
 
 
+async def test_a_connection_may_send_little_before_it_is_let_in(serve):
+    peer = await Peer.knock((await serve(tokens={TOKEN: "one"})).address)
+    with pytest.raises(ConnectionClosed):
+        await peer.tell("hello", version=1, channel="c", token=TOKEN, padding="x" * 100_000)
+        await peer.next("welcome")
+
+
 async def test_each_tokens_holder_has_chats_of_its_own(serve):
     gateway = await serve("ok", "ok", tokens={TOKEN: "one", TOKEN[::-1]: "two"})
     one, two = await gateway.join(token=TOKEN), await gateway.join(token=TOKEN[::-1])

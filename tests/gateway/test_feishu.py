@@ -98,7 +98,7 @@ def test_long_awkward_and_failed_replies_all_arrive(spawn, bridge, feishu):
     with Server(long, tables, "Anyway.", Failure(401, "the key in /srv/x")) as server:
         spawn(server)
         bridge("--allow", "*")
-        feishu.faults += [(400, 230020), (502, 1)]
+        feishu.faults += [(400, 230020), (502, 1), (400, 99991663)]
         feishu.recalled.add("om_3")
         feishu.write("Long", id="om_1")
         feishu.wait("om_1", lambda texts: "".join(texts) == long)
@@ -148,6 +148,19 @@ def test_an_update_delivered_again_after_both_restart_is_handled_once(spawn, bri
         feishu.write("More", id="om_2")
         feishu.wait("om_2", "Next.")
         assert (len(server.requests), len(feishu.cards)) == (3, 2)
+
+
+def test_a_message_waits_for_a_gateway_that_is_away(spawn, bridge, feishu):
+    with Server("One.", "Two.") as server:
+        gateway, _ = spawn(server), bridge("--allow", "ou_ann")
+        feishu.write("Hi", id="om_1")
+        feishu.wait("om_1", lambda texts: texts == ["One."])
+        gateway.kill()
+        gateway.wait()
+        assert feishu.write("More", id="om_2") == 500
+        spawn(server)
+        feishu.wait("om_2", "Two.")
+        assert (feishu.write("More", id="om_2"), len(server.requests)) == (200, 2)
 
 
 pieces = st.sampled_from(["\x01", '"', "\\", "字", "😀", "<a>", "\n", "a ", "\n```py\n"])

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import socket
 import ssl
@@ -10,7 +11,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from websockets.asyncio.server import ServerConnection, serve
@@ -29,11 +30,25 @@ from agentm.gateway.outlet import Outlet
 from agentm.gateway.protocol import Accepted, FromClient, Hello, RefusalError, Send, Welcome
 
 _HELLO_SECONDS = 5
+_STRANGERS_BYTES = 65_536
 _CLOSE_SECONDS = 2
 _FRAMES_AT_ONCE = 16  # of one client, before the others get a turn
 
 _quiet = logging.getLogger("agentm.gateway.sockets")
 _quiet.setLevel(logging.CRITICAL)  # a port scan is not worth a traceback
+
+
+class _Connection(ServerConnection):
+    """Until its hello has passed, it cannot make the gateway hold much."""
+
+    allowance: float = _STRANGERS_BYTES
+
+    def data_received(self, data: bytes) -> None:
+        self.allowance -= len(data)
+        if self.allowance < 0:
+            self.transport.abort()
+        else:
+            super().data_received(data)
 
 
 class Server:
@@ -57,6 +72,7 @@ class Server:
             )
             server = await serve(
                 self._serve,
+                create_connection=_Connection,
                 process_request=self._vet,
                 max_size=protocol.LARGEST_FRAME,
                 max_queue=4,
@@ -103,6 +119,7 @@ class Server:
                     await connection.send(encode(refusal.frame()), text=True)
                     farewell: tuple[int, str] = protocol.REJECTED, refusal.code
                 else:
+                    cast(_Connection, connection).allowance = math.inf
                     farewell = await self._converse(connection, channel, hello)
                 await asyncio.wait_for(connection.close(*farewell), _CLOSE_SECONDS)
         finally:

@@ -12,7 +12,7 @@ from agentm.core.abi.errors import AgentmError
 from agentm.core.lib.calling import describe, in_thread
 from agentm.core.lib.printable import one_line
 from agentm.gateway.client import Client
-from agentm.gateway.feishu.card import Card
+from agentm.gateway.feishu.card import ERRORS, Card
 from agentm.gateway.feishu.service import Service, log
 from agentm.gateway.protocol import (
     Answer,
@@ -190,7 +190,7 @@ class Bridge:
             case Settled():
                 self._pose(frame.chat, None)
             case Reply():
-                if frame.reason == "error":
+                if frame.reason in ERRORS:
                     log.error("the run for %s failed: %s", frame.id, one_line(frame.detail, 500))
                 (card := self._card(frame.chat, frame.id)).reply = frame
                 card.changed.set()

@@ -20,6 +20,7 @@ from agentm.terminal.protocol import Update
 
 _PAUSE = 0.5  # seconds between the updates of a run in progress
 # An error's own words can name the operator's files and servers, so they go to the log alone.
+ERRORS = ("error", "overflow")
 _FAILED = "Something went wrong. /continue tries again, and /new starts afresh."
 
 
@@ -92,7 +93,7 @@ class Card:
     def _pages(self) -> list[Page]:
         if reply := self.reply:
             as_markdown = self._as_markdown and reply.reason != "answered"
-            ending = _FAILED if reply.reason == "error" else reply.detail
+            ending = _FAILED if reply.reason in ERRORS else reply.detail
             pages = text_pages(reply.text, as_markdown=as_markdown)
             return joined(pages, text_pages(ending, as_markdown=False)) or [[plain("Done.")]]
         pages = text_pages(self._text(), as_markdown=self._as_markdown)

@@ -17,6 +17,7 @@ from agentm.core.lib.shared import named_lock
 # The service takes 1,000 calls a minute from an app, and 5 a second for one chat or one card.
 _APP_PAUSE, _CHAT_PAUSE = 0.065, 0.25
 _TOO_FAST = (230020, 99991400)
+_BAD_TOKEN = (99991663, 99991664, 99991665, 99991666, 99991668)
 _BAD_CONTENT = (230001, 230025, 230099)
 _MESSAGES = "/open-apis/im/v1/messages"
 
@@ -29,8 +30,12 @@ class ServiceError(AgentmError):
 
     def __init__(self, message: str, code: int = 0, *, passing: bool = False) -> None:
         super().__init__(message)
-        self.passing = passing or code in _TOO_FAST
+        self.passing = passing or code in (*_TOO_FAST, *_BAD_TOKEN)
         self.bad_content = code in _BAD_CONTENT
+
+
+class SignInError(ServiceError):
+    """Feishu gave no token for the app's id and secret."""
 
 
 class Service:
@@ -44,7 +49,7 @@ class Service:
         try:
             answer = await in_thread(self._request, "GET", "/open-apis/bot/v3/info", None)
         except ServiceError as error:
-            kind = AgentmError if error.passing else ConfigError
+            kind = ConfigError if isinstance(error, SignInError) else AgentmError
             raise kind(f"cannot sign in to {self._domain}: {error}") from None
         return str(answer["bot"]["open_id"])
 
@@ -103,7 +108,8 @@ class Service:
             raw = self._api.request(request.build()).raw
             answer = msgspec.json.decode(raw.content)
         except lark.core.exception.ObtainAccessTokenException as error:
-            raise ServiceError(f"{error.msg} (code {error.code})", error.code) from None
+            # No fault of the card's, so its reply must wait and not be dropped.
+            raise SignInError(f"{error.msg} (code {error.code})", passing=True) from None
         except (OSError, ValueError) as error:  # no answer, or a proxy's page for one
             raise ServiceError(describe(error), passing=True) from None
         if (code := answer.get("code")) != 0:
