@@ -185,5 +185,5 @@ def _show(report: Report, as_json: bool) -> None:
     if as_json:
         console.print_json(report.arms)
     else:
-        console.print_table([[one_line(cell) for cell in row] for row in table(report)])
+        console.print_table([[one_line(cell, 400) for cell in row] for row in table(report)])
         console.tell(METHOD)
