@@ -11,6 +11,7 @@ import gc
 import itertools
 import json
 import os
+import random
 import re
 import resource
 import statistics
@@ -191,7 +192,7 @@ async def latency(scale):
     """
 
     async def chat(number):
-        await asyncio.sleep(number / 50)
+        await asyncio.sleep(random.Random(number).uniform(0, 2))  # not in step with the others
         return [await load.turn(number) * 1000 for _ in range(max(int(30 * scale), 2))]
 
     async with gateway(tokens=50, pause=0.04) as load:

@@ -86,8 +86,7 @@ async def _run_command(chat: "Chat", name: str, send: Send) -> RunResult:
     session = await chat.opened()
     commands = showing.commands(chat, session)
     if name not in commands:
-        fix = f"{suggest(name, commands)} /help lists them.".strip()
-        return _failure(f"There is no command /{name} in this chat. {fix}")
+        return _failure(f"There is no command /{name} in this chat. {suggest(name, commands)}")
     if name == "help":
         return _answer("\n".join(f"/{each}: {about}" for each, about in sorted(commands.items())))
     if name == "stop":  # which took effect when it arrived
