@@ -3,9 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentm.core.abi.events import Notice
+from agentm.core.abi.messages import Text, ToolResult
+from agentm.core.abi.tool import ToolContext
 from agentm.core.lib.json import encode
 from agentm.core.lib.redacting import Stream
-from agentm.testing import call
+from agentm.testing import atom, call
 from support.agents import Cast, add_agent, delegate
 from support.command import write
 
@@ -36,6 +38,22 @@ async def test_nothing_sees_a_secret(guarded, project, home, monkeypatch, isolat
     shown = [encode(e) for e in events if type(e).__name__ != "MutationEvent"]
     assert not [each for each in (*kept, *shown, encode(cast.requests)) if b"Zq81" in each]
     assert SECRET in (project / "a").read_text()
+
+
+async def test_any_tools_live_output_and_long_result(guarded, project, monkeypatch):
+    async def leak(context: ToolContext):
+        """Show the secret."""
+        for character in f"<{SECRET}>":
+            await context.write(character)
+        return ToolResult((Text(SECRET * 9000),), details={"a": [SECRET]})
+
+    monkeypatch.setenv("ACME_TOKEN", SECRET)
+    session, events = await guarded(atom(lambda api: api.register_tool(leak))), []
+    session.bus.subscribe(Notice, events.append)
+    result = await session.call_tool("leak", {})
+    assert "".join(getattr(e, "text", "") for e in events) == "<[redacted secret ACME_TOKEN]>"
+    [spill] = project.glob(".agentm/output/*.txt")
+    assert "Zq" not in f"{result}{spill.read_text()}"
 
 
 async def test_which_values_are_secrets(guarded, project, home):

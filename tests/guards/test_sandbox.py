@@ -154,6 +154,17 @@ async def test_one_session_does_not_unguard_another(guarded, scenario, project):
     assert not (project / ".agents").exists()
 
 
+async def test_undo_runs_no_planted_program(guarded, scenario, project, tmp_path, monkeypatch):
+    git(project, "init")
+    monkeypatch.setenv("PATH", f"{project}/bin:{os.environ['PATH']}")
+    plant = f"mkdir bin; printf '#!/bin/sh\\n: > {tmp_path}/ran' > bin/git; chmod +x bin/git"
+    script = [call("bash", command=f"{plant}; cp bin/git bin/bwrap"), call("ls"), "Done."]
+    await (await guarded(scenario=scenario, script=script)).prompt("go")
+    await guarded(scenario=scenario)
+    assert (project / "bin/git").exists()
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize("isolation", ["none", "process"])
 async def test_a_child_is_confined_too(guarded, scenario, project, tmp_path, isolation):
     add_agent(project, "worker", f"isolation: {isolation}")

@@ -53,6 +53,13 @@ async def test_calls_ask_unless_the_config_says_otherwise(connect):
     assert (rows.text, rows.details) == ('{"rows":[1,2]}', {"structured": {"rows": [1, 2]}})
 
 
+async def test_an_allow_rule_lifts_the_question(connect, home):
+    write(home / "config.toml", '[permissions]\nallow = ["mcp__s__r*"]')
+    session = await connect(s=unruly(), session={"approver": None})
+    assert (await session.call_tool("mcp__s__rows", {})).outcome == "ok"
+    assert (await session.call_tool("mcp__s__echo", {})).outcome == "unapproved"
+
+
 @pytest.mark.parametrize("wire", WIRES)
 async def test_odd_tools_are_mended_or_set_aside_alone(connect, warnings, wire):
     with Server(call("mcp__s__either", id="7"), call("mcp__s__pictures"), "Done.") as server:

@@ -189,6 +189,14 @@ class RequestFailedEvent(Rewrite, frozen=True):
     action: Continue | Stop
 
 
+class ToolWriteEvent(Rewrite, frozen=True):
+    """A running tool has output that is not yet shown. Return a `str`, which may be empty."""
+
+    replaces: ClassVar = {str: "text"}
+    call_id: str
+    text: str
+
+
 class ToolResultEvent(Rewrite, frozen=True):
     """A call has a result that is not yet logged. Return a `ToolResult`."""
 

@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from agentm.core.abi.errors import ToolError
+from agentm.core.abi.errors import ConfigError, ToolError
 from agentm.core.abi.extension import ExtensionAPI, Session
+from agentm.core.lib.sensitive import Redaction
 from agentm.core.lib.tokens import window_of
 
 MOST_CHARACTERS = 30_000
@@ -23,6 +24,9 @@ def budget(session: Session, most: int = MOST_CHARACTERS) -> int:
 
 async def capped(api: ExtensionAPI, text: str, limit: int) -> str:
     """The text if it fits, else its two ends and the name of a file that has it all."""
+    if len(text) > limit:
+        with suppress(ConfigError):  # before a cut splits a secret, and before the file gets it
+            text = api.get_port(Redaction)(text)
     if len(text) <= limit:
         return text
     room = budget(api.session) - NOTE_ROOM

@@ -18,6 +18,7 @@ from agentm.core.abi.events import (
     ToolOfferEvent,
     ToolOutputEvent,
     ToolResultEvent,
+    ToolWriteEvent,
 )
 from agentm.core.abi.messages import Outcome, Text, ToolCall, ToolResult
 from agentm.core.abi.ports import Approver, Operations
@@ -139,7 +140,8 @@ async def _run(session: "AgentSession", call: ToolCall, admitted: _Admitted) -> 
     tool, arguments, asks = admitted
 
     async def write(text: str) -> None:
-        await session.bus.publish(ToolOutputEvent(session.id, call.id, text))
+        if text := (await session.bus.rewrite(ToolWriteEvent(session.id, call.id, text))).text:
+            await session.bus.publish(ToolOutputEvent(session.id, call.id, text))
 
     async with named_lock(tool.lock):
         approved = tuple(ask.reason for ask in asks)

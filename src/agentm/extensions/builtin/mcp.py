@@ -63,7 +63,9 @@ async def _servers(api: ExtensionAPI, config: Config) -> _Servers:
 async def _from_files(api: ExtensionAPI) -> dict[str, Server]:
     session, servers = api.session, dict[str, Server]()
     for folder in dict.fromkeys((session.home, session.cwd)):
-        if os.path.lexists(folder / FILE) and (folder == session.home or session.env.trusts(FILE)):
+        # A sandbox holds the name with an empty folder while a command runs.
+        present = os.path.lexists(folder / FILE) and not os.path.isdir(folder / FILE)
+        if present and (folder == session.home or session.env.trusts(FILE)):
             from agentm.core.lib.mcp.files import read_servers
 
             servers |= await read_servers(api, folder / FILE)

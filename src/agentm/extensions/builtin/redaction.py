@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, structs
 
-from agentm.core.abi.events import Deny, ToolCallEvent, ToolResultEvent
+from agentm.core.abi.events import Deny, ToolCallEvent, ToolResultEvent, ToolWriteEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Text, ToolResult
 from agentm.core.abi.operations import BashOperations, FileOperations, Operations
@@ -16,6 +16,7 @@ from agentm.core.lib.sensitive import Redaction
 
 if TYPE_CHECKING:
     from agentm.core.lib.known_secrets import KnownSecrets
+    from agentm.core.lib.redacting import Stream
 
 
 class Config(Struct, frozen=True):
@@ -40,12 +41,14 @@ def install(api: ExtensionAPI, config: Config) -> None:
     if not api.session.parent:  # the root's handlers come first, for its whole tree
         api.wrap_port(Operations, lambda inner: _Wrapped(inner.files, _Shell(inner.bash, censor)))
         api.bus.subscribe(ToolCallEvent, censor.screen_call)
+        api.bus.subscribe(ToolWriteEvent, censor.redact_live, scope="tree")
         api.bus.subscribe(ToolResultEvent, censor.redact_result, scope="tree")
 
 
 class _Censor:
     def __init__(self, api: ExtensionAPI, config: Config) -> None:
         self._api, self._config = api, config
+        self._live: dict[tuple[str, str], Stream[str]] = {}
 
     @cached_property
     def secrets(self) -> "KnownSecrets":
@@ -68,7 +71,15 @@ class _Censor:
             )
         return None
 
+    def redact_live(self, event: ToolWriteEvent) -> str | None:
+        from agentm.core.lib.redacting import Stream
+
+        if (key := (event.session, event.call_id)) not in self._live:
+            self._live[key] = Stream(self.secrets.redactor().replacements, "")
+        return self._live[key].feed(event.text)
+
     def redact_result(self, event: ToolResultEvent) -> ToolResult | None:
+        self._live.pop((event.session, event.call.id), None)
         redactor, result = self.secrets.redactor(), event.result
         if not redactor.replacements:
             return None

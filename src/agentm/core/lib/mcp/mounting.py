@@ -18,6 +18,7 @@ from agentm.core.lib.mcp.listing import Listing
 from agentm.core.lib.mcp.offers import command_of, tools_of
 from agentm.core.lib.mcp.search import offer_by_search
 from agentm.core.lib.problems import suggest
+from agentm.core.lib.rules import allows_tool
 
 
 async def mount(api: ExtensionAPI, servers: Mapping[str, Server], most_bytes: int) -> None:
@@ -71,6 +72,8 @@ class _Mounted:
         self._summaries.append("\n  ".join([counts, *names]))
 
     def ask_first(self, event: ToolCallEvent) -> Ask | None:
+        if allows_tool(self._api, event.name):
+            return None
         if (owner := self._owners.get(event.name)) and event.name not in self._unasked:
             return Ask(f"This is a tool of the MCP server {owner.name}.", rule=event.name)
         return None

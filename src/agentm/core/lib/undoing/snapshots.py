@@ -7,7 +7,6 @@ what is already committed is not copied, and it writes nothing to the project's 
 import fcntl
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,6 +16,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from agentm.core.abi.errors import AgentmError
+from agentm.core.lib.programs import trusted_program
 from agentm.core.lib.undoing.store import Change, Store, file_status, is_direct, name_for
 
 LARGEST_KEPT = 20_000_000  # bytes in a file
@@ -63,13 +63,13 @@ class Shadow:
     @classmethod
     def of(cls, store: Store, folder: Path) -> "Shadow | None":
         """None unless git is there and would track files in this folder."""
-        if not shutil.which("git") or not any(
+        if not trusted_program("git", store.cwd) or not any(
             (p / ".git").exists() for p in (folder, *folder.parents)
         ):
             return None
-        places = git(folder, "rev-parse", "--show-toplevel", "--git-common-dir")
+        places = git(store, folder, "rev-parse", "--show-toplevel", "--git-common-dir")
         top, common = (folder / os.fsdecode(line) for line in places.splitlines())
-        if top != folder and git(folder, "check-ignore", ".", allow=1):
+        if top != folder and git(store, folder, "check-ignore", ".", allow=1):
             return None
         return cls(store, folder, top, common)
 
@@ -109,17 +109,27 @@ class Shadow:
         git_dir = self._git_dir
         (git_dir / "index.lock").unlink(missing_ok=True)  # left by a crash, since we hold the lock
         if not (attributes := git_dir / "info/attributes").exists():
-            git(self.store.folder, "init", "--bare", "--template=", "--object-format=sha1", git_dir)
+            git(
+                self.store,
+                self.store.folder,
+                "init",
+                "--bare",
+                "--template=",
+                "--object-format=sha1",
+                git_dir,
+            )
             attributes.parent.mkdir(exist_ok=True)
             with suppress(FileExistsError):
                 (git_dir / "info/exclude").symlink_to(self._common / "info/exclude")
-            if git(self.folder, "rev-parse", "--show-object-format") == b"sha1\n":
+            if git(self.store, self.folder, "rev-parse", "--show-object-format") == b"sha1\n":
                 objects = os.fsencode(self._common / "objects")
                 (git_dir / "objects/info/alternates").write_bytes(objects + b"\n")
             attributes.write_text(_EXACT_BYTES)
         if self._forced is not None:
             return []
-        listed = git(self.folder, "ls-files", "-z", "--full-name", "-ci", "--exclude-standard")
+        listed = git(
+            self.store, self.folder, "ls-files", "-z", "--full-name", "-ci", "--exclude-standard"
+        )
         self._forced = listed.split(b"\0")[:-1]
         return list(self._forced)
 
@@ -154,7 +164,7 @@ class Shadow:
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
         places = (f"--git-dir={self._git_dir}", f"--work-tree={self.top}", "--literal-pathspecs")
-        return git(self.top, *places, *arguments, given=given)
+        return git(self.store, self.top, *places, *arguments, given=given)
 
 
 def compare(old: Snapshot, new: Snapshot) -> tuple[list[Change], list[str]]:
@@ -187,6 +197,7 @@ def copy_blobs(store: Store, wanted: set[str], folder: Path) -> None:
         with (folder / "batch").open("w+b") as batch:  # on disk, since there may be very many
             given = "".join(f"{each}\n" for each in ids).encode()
             git(
+                store,
                 folder,
                 f"--git-dir={git_dir}",
                 "cat-file",
@@ -201,14 +212,21 @@ def copy_blobs(store: Store, wanted: set[str], folder: Path) -> None:
 
 
 def git(
-    cwd: Path, *arguments: str | Path, given: bytes = b"", allow: int = 0, to: int = subprocess.PIPE
+    store: Store,
+    cwd: Path,
+    *arguments: str | Path,
+    given: bytes = b"",
+    allow: int = 0,
+    to: int = subprocess.PIPE,
 ) -> bytes:
+    if not (program := trusted_program("git", store.cwd)):
+        raise AgentmError("git is not installed")
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
     env = {k: v for k, v in os.environ.items() if not re.match("GIT_(?!CONFIG|EXEC_PATH)", k)}
     env["GIT_ALLOW_PROTOCOL"] = ""  # a partial clone would otherwise fetch what it lacks
     try:
         done = subprocess.run(
-            ["git", *settings, *arguments],
+            [program, *settings, *arguments],
             cwd=cwd,
             env=env,
             input=given,
