@@ -90,6 +90,17 @@ def test_a_wrong_start_is_told_to_the_operator(project, flags, cause):
     assert (run.returncode, cause in run.stderr) == (2, True)
 
 
+def test_limits_come_from_config_toml_and_a_scenario_may_extend_chatbot(spawn, home, project):
+    config = write(home / "config.toml", "[gateway]\nmax_txet = 5\n")
+    assert "max_text" in agentm("gateway", cwd=project, timeout=30).stderr
+    config.write_text("[gateway]\nmax_text = 8\n")
+    write(home / "scenarios/mine/manifest.yaml", "extends: chatbot\nconfig: {memory: {name: me}}")
+    write(home / "memory/me.md", "- Tea")
+    with Server() as server:
+        run = piped("Far too long\n/memory\n", "--connect", spawn(server, "-s", "mine").address)
+    assert (run.stdout, "limit of 8 characters" in run.stderr) == ("- Tea\n", True)
+
+
 def test_a_missing_gateway_is_named(socket_path):
     run = piped("Hi\n", "--connect", f"unix://{socket_path}")
     assert (run.returncode, "Is `agentm gateway` running" in run.stderr) == (1, True)

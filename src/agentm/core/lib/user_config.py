@@ -13,7 +13,7 @@ from agentm.core.lib.problems import suggest
 
 T = TypeVar("T")
 
-KEYS = ("default_model", "models", "default_agent", "permissions", "terminal")
+KEYS = ("default_model", "models", "default_agent", "gateway", "permissions", "terminal")
 
 
 class UserConfig:
