@@ -4,17 +4,17 @@ import pytest
 
 from agentm.core.abi.errors import ProviderError
 from agentm.testing import ScriptedModel
-from agentm.testing.providers import ProviderSuite
+from agentm.testing.providers import ProviderConformance
 from support.server import WIRES, Failure, Server
 
 
-class TestScriptedModel(ProviderSuite):
+class TestScriptedModel(ProviderConformance):
     @pytest.fixture
     def serve(self):
         return ScriptedModel
 
 
-class TestWires(ProviderSuite):
+class TestWires(ProviderConformance):
     @pytest.fixture(
         params=[(wire, client) for wire in WIRES for client in ("http", "sdk")], ids=str
     )

@@ -1,4 +1,4 @@
-"""What every provider must do. Subclass `ProviderSuite` in a test module, with its one fixture."""
+"""What every provider must do. Subclass `ProviderConformance`, and override `serve`."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,7 +19,7 @@ Serve = Callable[..., AtomLike]
 _AWKWARD = 'é 日本語 🙂 "quoted" \\ \u2028 data: [DONE]\n\nend'
 
 
-class ProviderSuite:
+class ProviderConformance:
     @pytest.fixture
     def serve(self) -> Serve:
         """Override this with a function from replies to a value for `provider=`.

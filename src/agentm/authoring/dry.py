@@ -1,0 +1,94 @@
+"""A session that is installed but not started, to be looked at."""
+
+import inspect
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from msgspec import structs
+
+from agentm.core.abi.errors import Problem, ProviderError, UntrustedError
+from agentm.core.abi.events import WarningEvent
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.messages import AssistantMessage, Request
+from agentm.core.abi.ports import Model, OnDelta, SessionManager
+from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
+from agentm.core.lib.calling import FAILURES, call
+from agentm.core.lib.problems import problems_in
+from agentm.core.runtime.api import AtomAPI
+from agentm.core.runtime.log import InMemorySessionManager
+from agentm.core.runtime.session import AgentSession
+from agentm.extensions.loader import draft_plan
+from agentm.extensions.places import BUILTIN_FOLDER, CONTRIB_FOLDER, SHIPPED_SCENARIOS
+
+
+async def _no_model(request: Request, on_delta: OnDelta) -> AssistantMessage:
+    raise ProviderError("this is a dry run, with no model")
+
+
+def _insulate(api: ExtensionAPI, config: object) -> None:
+    api.register_port(SessionManager, InMemorySessionManager())
+    api.register_provider("dry", _no_model)
+    api.register_model(Model(provider="dry", model="none", context_window=10**9))
+
+
+INSULATION = Atom(ExtensionManifest("dry_run", "0"), _insulate)
+
+
+@asynccontextmanager
+async def dry_session(
+    config: AgentSessionConfig, plan: Plan | None = None
+) -> AsyncIterator[tuple[AgentSession, list[Problem]]]:
+    """Every sound atom installed and its files read, and the problems that this showed."""
+    plan, problems = (plan, []) if plan else draft_plan(config)
+    session = AgentSession(config)
+    session.model = "dry/none"
+    session.bus.subscribe(WarningEvent, lambda event: problems.append(Problem(event.text)))
+    try:
+        problems += await session.install(structs.replace(plan, atoms=(*plan.atoms, INSULATION)))
+        await session.open_log()
+        yield session, problems
+    finally:
+        await session.shutdown()
+
+
+async def read_files(session: AgentSession) -> list[Problem]:
+    """Have the atoms read what they would at a start: instructions, agents, skills and such."""
+    problems: list[Problem] = []
+    for api in installed(session):
+        for callback in api.reloads:
+            try:
+                await call(callback)
+            except UntrustedError:
+                raise
+            except FAILURES as error:
+                problems += problems_in(api.atom, error)
+    return problems
+
+
+def installed(session: AgentSession) -> list[AtomAPI]:
+    return [api for api in session.stack.apis if api.atom is not INSULATION]
+
+
+def tier_of(atom: Atom, plan: Plan) -> str:
+    """Where an atom comes from."""
+    tiers = {
+        BUILTIN_FOLDER: "builtin",
+        CONTRIB_FOLDER: "contrib",
+        **dict.fromkeys(SHIPPED_SCENARIOS, "scenario"),
+        plan.home / "atoms": "user",
+        plan.cwd / ".agentm" / "atoms": "project",
+    }
+    other = "file" if atom.is_file else "package"
+    return next((t for folder, t in tiers.items() if Path(atom.file).is_relative_to(folder)), other)
+
+
+def summary_of(atom: Atom) -> str:
+    """The first paragraph of its module's docstring."""
+    text = inspect.cleandoc(getattr(atom.install, "__globals__", {}).get("__doc__") or "")
+    return " ".join(text.partition("\n\n")[0].split())
+
+
+def name_of(key: object) -> str:
+    """A registration's key, which is a name, a port or an event class."""
+    return str(getattr(key, "__name__", key))

@@ -1,0 +1,110 @@
+"""What a config resolves to: the stack, the tools and the prompt."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from agentm.authoring.dry import dry_session, installed, name_of, read_files, tier_of
+from agentm.core.abi.errors import ConfigError
+from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
+from agentm.core.lib.json import encode, plain
+from agentm.core.lib.tokens import estimate_tokens
+from agentm.core.runtime.loop import build_request
+from agentm.core.runtime.session import AgentSession
+from agentm.extensions.loader import compile_plan
+
+_SECRET = re.compile(r"(key|token|secret|password|authorization|dsn)$", re.IGNORECASE)
+_SOURCES = {"floor": "floor", "layered": "layered on every scenario", "-e": "stacked with -e"}
+
+
+class AtomView(Struct):
+    name: str
+    version: str
+    tier: str
+    guard: bool
+    file: str
+    why: str
+    config: dict[str, Any]
+    registers: list[str]
+    overrides: list[str]
+
+
+class ToolView(Struct):
+    name: str
+    atom: str
+    effects: list[str]
+    offered: bool
+    tokens: int
+
+
+class Explanation(Struct):
+    scenario: str | None
+    atoms: list[AtomView]
+    tools: list[ToolView]
+    prompt: str
+    prompt_tokens: int
+
+
+async def explain(config: AgentSessionConfig) -> Explanation:
+    plan = compile_plan(config)
+    async with dry_session(config, plan) as (session, problems):
+        if problems := problems or await read_files(session):
+            raise ConfigError(*problems)
+        request = await build_request(session)
+        atoms, owners = _atom_views(session, plan)
+        offered = {spec.name for spec in request.tools}
+        tools = [
+            ToolView(
+                name,
+                owners["tool", name],
+                sorted(tool.effects),
+                name in offered,
+                estimate_tokens(encode(tool.spec).decode()),
+            )
+            for name, tool in session.tools.items()
+        ]
+    return Explanation(plan.scenario, atoms, tools, request.system, estimate_tokens(request.system))
+
+
+def _atom_views(session: AgentSession, plan: Plan) -> tuple[list[AtomView], dict[Any, str]]:
+    views, owners = [], dict[Any, str]()
+    for api in installed(session):
+        atom, manifest = api.atom, api.atom.manifest
+        registers, overrides = [], []
+        for kind, key, _ in api.registrations:
+            registers.append(label := f"{kind} {name_of(key)}")
+            if kind not in ("hook", "wrapper") and (kind, key) in owners:
+                overrides.append(f"{label} of {owners[kind, key]}")
+            owners[kind, key] = manifest.name
+        views.append(
+            AtomView(
+                name=manifest.name,
+                version=manifest.version,
+                tier=tier_of(atom, plan),
+                guard=manifest.guard,
+                file=atom.file,
+                why=_why(atom),
+                config=_without_secrets(plain(atom.spec.config)),
+                registers=list(dict.fromkeys(registers)),
+                overrides=overrides,
+            )
+        )
+    return views, owners
+
+
+def _why(atom: Atom) -> str:
+    origin = atom.spec.origin
+    why = _SOURCES.get(origin.file, f"from {origin.file}")
+    if origin.line:
+        why = f"declared at {os.path.join(*origin.file.split(os.sep)[-2:])}:{origin.line}"
+    return f"{why}, moved ahead of {atom.moved_for}, which requires it" if atom.moved_for else why
+
+
+def _without_secrets(value: Any, key: str = "") -> Any:
+    """Configs are shown as written, so `${VAR}` gives nothing away; a literal key would."""
+    if isinstance(value, Mapping):
+        return {name: _without_secrets(item, name) for name, item in value.items()}
+    return "***" if isinstance(value, str) and _SECRET.search(key) and "${" not in value else value

@@ -1,0 +1,261 @@
+"""Running a recorded session again through today's atoms, to find where it would differ."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import msgspec
+from msgspec import Struct, structs
+
+from agentm.authoring.dry import INSULATION
+from agentm.core.abi.entries import (
+    CallStarted,
+    Compacted,
+    Continue,
+    Entry,
+    ModelChoice,
+    Note,
+    Record,
+    Setup,
+    Stop,
+)
+from agentm.core.abi.errors import AgentmError, AtomError, ProviderError
+from agentm.core.abi.events import (
+    Ask,
+    Deny,
+    InputEvent,
+    RunStartEvent,
+    ToolCallEvent,
+    ToolResultEvent,
+)
+from agentm.core.abi.messages import (
+    AssistantMessage,
+    Message,
+    Request,
+    Text,
+    ToolResult,
+    UserMessage,
+)
+from agentm.core.abi.ports import Model, OnDelta
+from agentm.core.abi.session_config import AgentSessionConfig
+from agentm.core.abi.tool import Tool, ToolContext
+from agentm.core.lib.approving import call_summary
+from agentm.core.lib.json import encode
+from agentm.core.runtime.bus import Subscription
+from agentm.core.runtime.log import Branch
+from agentm.core.runtime.session import AgentSession
+from agentm.extensions.loader import compile_plan
+
+# The holders of these roles exist for their side effects, and change no request.
+_SILENCED = re.compile(r"tracing|session_store|undo|catalog|record\..*")
+_REWRITTEN = (InputEvent, ToolResultEvent)
+
+
+class Difference(Struct):
+    turn: int
+    what: str
+    diff: str
+
+
+class _DifferenceError(Exception):
+    def __init__(self, what: str, before: str, after: str) -> None:
+        lines = difflib.unified_diff(
+            before.splitlines(), after.splitlines(), "recorded", "now", lineterm=""
+        )
+        self.what, self.diff = what, "\n".join(lines)
+
+
+async def replay(entries: Sequence[Entry], config: AgentSessionConfig) -> Difference | None:
+    """The first difference along one branch of a log, if there is any."""
+    plan = compile_plan(config)
+    atoms = [a for a in plan.atoms if not any(map(_SILENCED.fullmatch, a.manifest.provides_role))]
+    session = _Replay(config, entries)
+    await session.start(structs.replace(plan, atoms=(*atoms, INSULATION)))
+    async with session:
+        try:
+            await session.play()
+        except _DifferenceError as error:
+            return Difference(session.turn, error.what, error.diff)
+        except AtomError as error:
+            return Difference(session.turn, "an atom now fails", str(error))
+    return None
+
+
+class _Replay(AgentSession):
+    """A session whose model, tools and approver are the recording."""
+
+    def __init__(self, config: AgentSessionConfig, entries: Sequence[Entry]) -> None:
+        super().__init__(structs.replace(config, model="dry/none", approver=self._approve))
+        self.turn = 0
+        self._recording = entries
+        self._then = Branch()  # the recording, up to where the replay stands
+        records = [entry.record for entry in entries]
+        self._approved = {r.call_id: r.approved for r in records if isinstance(r, CallStarted)}
+        self._results = {r.call_id: r for r in records if isinstance(r, ToolResult)}
+        self._tools_notes: list[Note] = []
+        self._input = UserMessage(())
+        self._reply: AssistantMessage | None = None
+        self._sent: Request | None = None
+        self._outcomes: dict[str, ToolResult] = {}
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        return {name: structs.replace(t, run=self._recall) for name, t in super().tools.items()}
+
+    def resolve_model(self, name: str) -> Model:
+        return super().resolve_model("dry/none")
+
+    async def send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
+        if self._reply is None:
+            raise ProviderError("a replay has no model")
+        self._sent = request
+        return self._reply
+
+    async def complete(self, request: Request) -> NoReturn:
+        raise ProviderError("a replay has no model")
+
+    async def spawn(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise AgentmError("a replay starts no child sessions")
+
+    async def play(self) -> None:
+        for api in self.stack.apis:
+            api.registrations = [
+                r._replace(value=self._once(r.value)) if r.key in _REWRITTEN else r
+                for r in api.registrations
+            ]
+        self.stack.changed()
+        self.bus.subscribe(ToolResultEvent, self._keep_to_the_record)
+        for entry in self._recording:
+            among_calls = self._then.waiting
+            await self._follow(entry.record, among_calls=among_calls)
+            self._then.add(entry)
+            if among_calls and not self._then.waiting:
+                await self._run_calls()
+
+    async def _follow(self, record: Record, *, among_calls: bool) -> None:
+        match record:
+            case UserMessage():
+                await self._feed(record)
+            case AssistantMessage():
+                await self._ask_model(record)
+            case Continue() | Stop():
+                await self._decide(record)
+            case ModelChoice():
+                self.model, self.thinking = record.model, record.thinking
+            case Note() if among_calls:
+                self._tools_notes.append(record)
+            # Handlers write their own notes again; commands, the clock and summaries do not.
+            case Note(topic) if self._then.stop or topic in ("surroundings", "compaction"):
+                await self.append(record)
+            case Compacted():
+                await self.append(record)
+
+    async def _feed(self, message: UserMessage) -> None:
+        if self.log.branch.stop:
+            await self.bus.publish(RunStartEvent(self.id))
+        queued = (q for q in self.log.branch.queued.values() if q.content == message.content)
+        self._input = message
+        if message.key:
+            await self.append(next(queued, message))
+        elif answer := await self.accept(message):
+            raise _DifferenceError(
+                "the input is now answered by an atom", message.text, answer.text
+            )
+
+    async def _ask_model(self, reply: AssistantMessage) -> None:
+        self.turn += 1
+        self._reply, self._sent = reply, None
+        setup = self._then.setup or Setup("", "", ())
+        await self.step()
+        self._reply = None
+        if self._sent is None:
+            stop = self.log.branch.stop or Stop()
+            raise _DifferenceError("the request is now refused", "sent", stop.detail)
+        if self._sent.model != setup.model:
+            raise _DifferenceError("the model has changed", setup.model, self._sent.model)
+        if self.digest(self._sent) != reply.request_digest:
+            then, now = (
+                _as_text(setup, self._then.messages),
+                _as_text(self._sent, self._sent.messages),
+            )
+            raise _DifferenceError("the request has changed", then, now)
+
+    async def _run_calls(self) -> None:
+        turn, first = self.log.branch.turn, len(self.entries)
+        calls = list(turn.unanswered.values()) if turn else []
+        await self.step()
+        written = [entry.record for entry in self.entries[first:]]
+        approved = {r.call_id: r.approved for r in written if isinstance(r, CallStarted)}
+        for call in calls:
+            if (old := self._results[call.id]).outcome != "skipped":
+                new = self._outcomes.get(call.id, old)
+                subject = f"the call `{call_summary(call.name, call.arguments)}`"
+                then = _verdict(old, self._approved.get(call.id, ()))
+                self._compare(subject, then, _verdict(new, approved.get(call.id, ())), old)
+        for note in self._tools_notes:  # which the tools, not being run, did not write
+            if note not in written:
+                await self.append(note)
+        self._tools_notes.clear()
+
+    def _compare(self, subject: str, then: list[str], now: list[str], old: ToolResult) -> None:
+        if then[0] != now[0] or (then[0] == "ran" and then != now):
+            raise _DifferenceError(
+                f"{subject} is judged otherwise", "\n".join(then), "\n".join(now)
+            )
+        if gone := set(old.rewritten_by) - {atom.manifest.name for atom in self.plan.atoms}:
+            what = f"{subject} had its result rewritten by an atom that is gone"
+            raise _DifferenceError(what, ", ".join(sorted(gone)), "")
+
+    async def _decide(self, action: Continue | Stop) -> None:
+        imposed = isinstance(action, Stop) and action.reason in ("interrupted", "error", "limit")
+        if imposed or not self.log.branch.turn:  # by the user, a server or the clock
+            await self.append(action)
+            return
+        await self.step()
+        now = next(e.record for e in self.entries[::-1] if isinstance(e.record, Continue | Stop))
+        if encode(now) != encode(action):
+            raise _DifferenceError("the turn now ends otherwise", _pretty(action), _pretty(now))
+
+    async def _recall(self, arguments: object, context: ToolContext) -> ToolResult:
+        return self._results[context.call_id]
+
+    async def _approve(self, call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
+        return call.call_id in self._approved or Deny(" ".join(ask.reason for ask in asks))
+
+    def _keep_to_the_record(self, event: ToolResultEvent) -> ToolResult | None:
+        """The user's words in declining, and an interruption, are not the atoms' doing."""
+        self._outcomes[event.call.id], old = event.result, self._results[event.call.id]
+        if old.outcome in ("declined", "unapproved", "skipped", "unknown"):
+            return old
+        # A refusal is worded anew, but without the rewrites that `_once` skips.
+        return old if old.rewritten_by and old.outcome in ("refused", "invalid") else None
+
+    def _once(self, subscription: Subscription) -> Subscription:
+        """The log holds what an atom made of a message, so it must not rewrite that again."""
+
+        def handler(event: InputEvent | ToolResultEvent) -> object:
+            old = self._input if isinstance(event, InputEvent) else self._results[event.call.id]
+            return None if subscription.owner in old.rewritten_by else subscription.handler(event)
+
+        return subscription._replace(handler=handler)
+
+
+def _verdict(result: ToolResult, approved: Iterable[str]) -> list[str]:
+    if result.outcome in ("refused", "invalid"):
+        return [result.outcome, result.text]
+    if result.outcome in ("declined", "unapproved"):
+        return ["not approved", result.text]
+    return ["ran", *(f"after asking: {reason}" for reason in approved)]
+
+
+def _as_text(head: Setup | Request, messages: Iterable[Message]) -> str:
+    lines = ["[system]", head.system, *(f"[tool {t.name}]\n{_pretty(t)}" for t in head.tools)]
+    for message in messages:
+        lines.append(f"[{message.__struct_config__.tag}]")
+        lines += (b.text if isinstance(b, Text) else _pretty(b)[:2000] for b in message.content)
+    return "\n".join(lines)
+
+
+def _pretty(value: object) -> str:
+    return msgspec.json.format(encode(value), indent=2).decode()

@@ -1,0 +1,43 @@
+"""`agentm check`."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agentm.authoring.check import check_target
+from agentm.cli import MISUSED, options
+from agentm.cli.console import print_json, say, with_trust
+
+app = options.new_app()
+
+
+@app.command()
+def check(
+    target: Annotated[str | None, typer.Argument(metavar="[SCENARIO or FILE]", hidden=True)] = None,
+    scenario: options.Scenario = None,
+    extension: options.Extensions = None,
+    trust: options.Trust = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find every problem of a scenario, or of an atom, manifest, agent or skill file.
+
+    With no argument, checks `local` and each of the project's scenarios. Calls no model.
+    """
+    problems = asyncio.run(
+        with_trust(
+            lambda trust: check_target(
+                target or scenario, options.stack_config(scenario, extension, trust)
+            ),
+            trust,
+        )
+    )
+    if as_json:
+        print_json(problems)
+    else:
+        for problem in problems:
+            say(str(problem).removeprefix(f"{Path.cwd()}/"))
+        say(f"{len(problems) or 'No'} problem{'' if len(problems) == 1 else 's'}.")
+    sys.exit(MISUSED if problems else 0)

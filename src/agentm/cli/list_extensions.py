@@ -1,0 +1,47 @@
+"""`agentm list-extensions`."""
+
+import asyncio
+
+from agentm.authoring.listing import AtomInfo, describe_atoms, known_atoms
+from agentm.cli import options
+from agentm.cli.console import listing_places, print_json, say
+from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.lib.json import encode
+
+app = options.new_app()
+
+
+@app.command()
+def list_extensions(as_json: options.AsJson = False, trust: options.Trust = None) -> None:
+    """List the atoms that can be mounted, with their tier, hooks, config and -e form."""
+    problems: list[Problem] = []
+    places = listing_places(trust)
+    atoms = asyncio.run(describe_atoms(known_atoms(places, problems), places))
+    if as_json:
+        print_json(atoms)
+    else:
+        say("\n\n".join(map(_describe, atoms)))
+    if problems:
+        raise ConfigError(*problems)
+
+
+def _describe(atom: AtomInfo) -> str:
+    marks = {atom.tier: True, "guard": atom.guard, "floor": atom.floor, "opt-in": atom.opt_in}
+    keys = (atom.config or {}).get("properties", {})
+    facts = {
+        "roles": atom.roles,
+        "requires": atom.requires,
+        "hooks": atom.hooks,
+        "tools": atom.tools,
+        "commands": [f"/{name}" for name in atom.commands],
+        "config": [name + _default(schema) for name, schema in keys.items()],
+    }
+    lines = [f"{atom.name} ({', '.join(mark for mark, on in marks.items() if on)})"]
+    lines += filter(None, [atom.summary, f"-e {atom.mount}"])
+    lines += (f"{label}: {', '.join(values)}" for label, values in facts.items() if values)
+    return "\n  ".join(lines)
+
+
+def _default(schema: dict[str, object]) -> str:
+    text = encode(schema.get("default")).decode()
+    return f"={text}" if text != "null" and len(text) <= 30 else ""

@@ -1,0 +1,39 @@
+"""`agentm new atom NAME` and `agentm new scenario NAME`."""
+
+import os
+from pathlib import Path
+
+from agentm.authoring import scaffold
+from agentm.authoring.editor_schema import schema_text
+from agentm.cli import options
+from agentm.cli.console import listing_places, say
+from agentm.core.abi.errors import ConfigError
+from agentm.core.lib.home import replace_file
+from agentm.extensions.loader import trust_if_harmless
+
+app = options.new_app()
+
+
+@app.command()
+def atom(name: str) -> None:
+    """Write an atom with a tool, a guard and a test. It joins every run in this folder."""
+    _write(scaffold.atom_files(name), "agentm explain")
+
+
+@app.command()
+def scenario(name: str) -> None:
+    """Write a scenario that extends `local`, with a test."""
+    _write(scaffold.scenario_files(name), f'agentm --scenario {name} -p "review this project"')
+    replace_file(Path(".agentm/manifest.schema.json"), schema_text(listing_places(None)))
+
+
+def _write(files: dict[Path, str], next_command: str) -> None:
+    for path in filter(os.path.lexists, files):
+        raise ConfigError(f"{path} already exists")
+    waiting = trust_if_harmless(".")
+    for path, text in files.items():
+        replace_file(path, text.encode())
+        say(f"Wrote {path}")
+    say(f"\nTest it:  pytest .agentm/tests\nTry it:   {next_command}")
+    if waiting:
+        say(f"\nThis folder is not trusted. Read {', '.join(waiting)}, then run: agentm trust")
