@@ -214,3 +214,9 @@ def test_commands_and_templates_work_from_the_command_line(run, server, project)
     assert said(server, "user") == ['Review a b.py for $1, at $5.50. ("a b.py" $1)']
     assert "needs an argument for $2" in run("-p", "/review a").stderr
     assert "Did you mean 'review'?" in run("-p", "/reveiw").stderr
+
+
+def test_python_dash_m_imports_nothing_from_the_project(run, project):
+    write(project / "difflib.py", "open('ran', 'w')")
+    assert "Did you mean" in run("go", "--scenario", "locl").stderr
+    assert not (project / "ran").exists()

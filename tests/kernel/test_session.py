@@ -10,6 +10,7 @@ from agentm.core.abi.events import (
     DecideTurnActionEvent,
     DeltaEvent,
     Deny,
+    InputEvent,
     RequestFailedEvent,
     RunEndEvent,
     SendEvent,
@@ -279,3 +280,14 @@ async def test_siblings_questions_queue_at_the_root(start):
     children = [await parent.spawn() for _ in range(2)]
     await asyncio.gather(*(child.call_tool("ping", {}) for child in children))
     assert steps == ["ask", "answer"] * 2
+
+
+async def test_input_accepted_in_mid_run_is_rewritten_and_waits_for_the_next_turn(start):
+    async def reply(request):
+        await session.accept("wait")
+        return "First"
+
+    shout = on(InputEvent, lambda event: UserMessage((Text(event.message.text.upper()),)))
+    session = await start(shout, script=[reply, "Second"])
+    await session.prompt("go")
+    assert texts(session.messages) == ["GO", "First", "WAIT", "Second"]

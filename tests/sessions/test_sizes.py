@@ -106,7 +106,7 @@ def test_a_stream_with_no_end(capped, piece, complaint):
     [
         (['{"path": "', *["x" * 1_000_000] * 9, '"}'], "over the limit of 8,000,000"),
         (['{"path": ', "[" * 1_000_000], "deeper than the limit of 50"),
-        (['{"path": [', *["{}," * 260_000] * 3, "{}]}"], "not run"),
+        (['{"path": [', *["{}," * 260_000] * 10, "{}]}"], "limit of 500,000 values"),
     ],
     ids=["size", "depth", "many values"],
 )

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from agentm.core.abi.session_config import AgentSessionConfig, Plan
+from agentm.core.lib.commands import parse_command
 from agentm.gateway.chat import Chat, Ticket
 from agentm.gateway.ledger import Channel, Ledger
 from agentm.gateway.limits import Limits, Rates
@@ -17,7 +18,6 @@ from agentm.gateway.outlet import Outlet
 from agentm.gateway.protocol import Ack, Answer, FromClient, Interrupt, Open, RefusalError, Send
 from agentm.gateway.runs import HALTED
 from agentm.gateway.shelf import Shelf
-from agentm.terminal.protocol import parse_command
 
 OPEN_COMMANDS = ("compact", "context", "cost", "forget", "memory")  # these keep to their own chat
 

@@ -11,6 +11,7 @@ from agentm.core.abi import ports
 from agentm.core.abi.errors import AgentmError
 from agentm.core.abi.events import DeltaEvent, RunEndEvent, RunResult, TurnStartEvent
 from agentm.core.abi.messages import Delta, Image, UserMessage
+from agentm.core.lib.commands import parse_command
 from agentm.gateway.client import Client
 from agentm.gateway.protocol import (
     Answer,
@@ -26,7 +27,7 @@ from agentm.gateway.protocol import (
     Settled,
     Welcome,
 )
-from agentm.terminal.protocol import Listener, Opened, Said, Status, Update, parse_command
+from agentm.terminal.protocol import Listener, Opened, Said, Status, Update
 
 CHAT = "main"  # a terminal has a channel to itself
 

@@ -18,12 +18,13 @@ from agentm.core.abi.extension import Command
 from agentm.core.abi.messages import Text, UserMessage
 from agentm.core.abi.ports import Question
 from agentm.core.lib.calling import FAILURES, call, describe
+from agentm.core.lib.commands import parse_command
 from agentm.core.lib.problems import suggest
 from agentm.terminal import keys
 from agentm.terminal.attachments import images_named
 from agentm.terminal.lines import Line, styled, wrap
 from agentm.terminal.plain import Plain
-from agentm.terminal.protocol import Backend, Update, parse_command
+from agentm.terminal.protocol import Backend, Update
 from agentm.terminal.screen import Screen
 from agentm.terminal.settings import Settings
 from agentm.terminal.transcript import Transcript

@@ -1,6 +1,7 @@
 """The backend for a session in this process."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -24,10 +25,11 @@ from agentm.core.abi.ports import User
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.approving import approver_for
 from agentm.core.lib.calling import FAILURES, describe
+from agentm.core.lib.commands import parse_command
 from agentm.core.runtime.session import AgentSession
 from agentm.terminal import reports, switching
 from agentm.terminal.gauge import Gauge
-from agentm.terminal.protocol import Listener, Said, Shown, parse_command
+from agentm.terminal.protocol import Listener, Said, Shown
 
 Attempt = Callable[[bool | None], Awaitable[AgentSession]]
 WithTrust = Callable[[Attempt, bool | None, User], Awaitable[AgentSession]]
@@ -77,11 +79,19 @@ class LocalBackend:
     async def submit(self, message: UserMessage) -> None:
         special = message.text.startswith("!") or parse_command(message.text)[0]
         if self._current.running and not special:
-            self._steered = True
-            await self._current.queue(message)
+            await self._steer(message)
         else:
             self._held.append(message)
             self._next()
+
+    async def _steer(self, message: UserMessage) -> None:
+        """Through the atoms that rewrite input. Its key makes it wait for the next turn."""
+        session, self._steered = self._current, True
+        try:
+            if answer := await session.accept(structs.replace(message, key=os.urandom(8).hex())):
+                self._listen(Said(session.id, answer.text))
+        except FAILURES as error:
+            self._listen(Said(session.id, describe(error), "error"))
 
     async def interrupt(self) -> None:
         self._held.clear()

@@ -1,6 +1,5 @@
 """What a terminal and its conversation say to each other. All of it can cross a wire as JSON."""
 
-import re
 from collections.abc import Callable
 from typing import Literal, Protocol
 
@@ -18,8 +17,6 @@ from agentm.core.abi.events import (
 )
 from agentm.core.abi.messages import Message, Usage, UserMessage
 from agentm.core.abi.ports import User
-
-_COMMAND = re.compile(r"/([A-Za-z][\w:-]*)(?:\s+(.*))?", re.DOTALL)
 
 
 class Opened(Event, frozen=True):
@@ -84,9 +81,3 @@ class Backend(Protocol):
 
     async def close(self) -> None:
         """Called once at the end, even if `open` failed."""
-
-
-def parse_command(text: str) -> tuple[str, str]:
-    """The name and the arguments of `/name arguments`. Both are empty for any other text."""
-    parsed = _COMMAND.fullmatch(text)
-    return (parsed[1], (parsed[2] or "").strip()) if parsed else ("", "")

@@ -82,7 +82,7 @@ class Note(Value, frozen=True, tag="note"):
 Record = Message | Queued | ModelChoice | Setup | CallStarted | Continue | Stop | Compacted | Note
 
 
-class Entry(Struct, frozen=True):
+class Entry(Struct, frozen=True, gc=False):
     """A record's place in the tree. Ids count from 1, and 0 is the root."""
 
     id: int

@@ -17,7 +17,7 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-class Value(Struct, frozen=True, omit_defaults=True, tag_field="type"):
+class Value(Struct, frozen=True, gc=False, omit_defaults=True, tag_field="type"):
     """The base of all that the log stores. Tags and field names are part of its format."""
 
 
@@ -60,7 +60,7 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
     opaque: Any = None
 
 
-class Usage(Struct, frozen=True, omit_defaults=True):
+class Usage(Struct, frozen=True, gc=False, omit_defaults=True):
     """Token counts. `input` includes both cache counts, and `output` includes reasoning."""
 
     input: int = 0

@@ -53,7 +53,10 @@ async def in_thread(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
             except BaseException as error:
                 future.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    try:
+        threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    except RuntimeError:  # no thread starts during exit, where logs are still synced
+        work()
     return await asyncio.wrap_future(future)
 
 

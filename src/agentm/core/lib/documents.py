@@ -91,6 +91,8 @@ def _syntax_problem(error: "yaml.MarkedYAMLError", text: str, file: str) -> Prob
     line = "".join(text.split("\n")[index : index + 1])
     if "\t" in line:
         fix = "Indent with spaces, not tabs."
+    elif "\xa0" in text:
+        fix = "The text has non-breaking spaces, as from a web page. Replace them with spaces."
     elif error.context_mark and error.context_mark.line != index:
         fix = f"Check the indentation, quotes and brackets from line {error.context_mark.line + 1}."
     else:

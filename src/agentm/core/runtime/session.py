@@ -263,7 +263,7 @@ class AgentSession:
         if event.answer:
             return event.answer
         message = structs.replace(event.message, key=message.key, rewritten_by=tuple(authors))
-        waits = self.log.branch.turn or self.log.branch.queued or message.key
+        waits = self.log.branch.stop is None or self.log.branch.queued or message.key
         await (self.queue(message) if waits else self.append(message))
         return None
 

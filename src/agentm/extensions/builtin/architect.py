@@ -36,7 +36,6 @@ MANIFEST = ExtensionManifest(
     requires=("agents",),
     provides_role=("architect",),
     config=Config,
-    guard=True,
     opt_in=True,
 )
 

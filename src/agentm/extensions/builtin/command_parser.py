@@ -1,31 +1,27 @@
 """Runs input such as `/name arguments` as the command that an atom registered."""
 
-import re
-
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.events import Answer, InputEvent
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import UserMessage
 from agentm.core.lib.calling import call
+from agentm.core.lib.commands import parse_command
 from agentm.core.lib.problems import suggest
 
 MANIFEST = ExtensionManifest(
     name="command_parser", version="0.1.0", provides_role=("command_parser",)
 )
 
-_COMMAND = re.compile(r"/([A-Za-z][\w:-]*)(?:\s+(.*))?", re.DOTALL)
-
 
 def install(api: ExtensionAPI, config: object) -> None:
     async def run_command(event: InputEvent) -> Answer | UserMessage | None:
-        parsed = _COMMAND.fullmatch(event.message.text)
-        if not parsed or event.message.source != "user":
+        (name, arguments), commands = parse_command(event.message.text), api.session.commands
+        if not name or event.message.source != "user":
             return None
-        name, commands = parsed[1], api.session.commands
         if name not in commands:
             fix = f"{suggest(name, commands)} To send it as text, put a space before it."
             raise ConfigError(Problem(f"there is no command /{name}", fix=fix.strip()))
-        result = await call(commands[name].run, (parsed[2] or "").strip())
+        result = await call(commands[name].run, arguments)
         return result if isinstance(result, Answer | UserMessage) else Answer(result or "")
 
     def list_commands(arguments: str) -> str:

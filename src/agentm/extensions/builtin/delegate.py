@@ -47,7 +47,6 @@ MANIFEST = ExtensionManifest(
     requires=("agents",),
     provides_role=("delegation",),
     config=Config,
-    guard=True,
     opt_in=True,
 )
 

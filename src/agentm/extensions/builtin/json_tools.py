@@ -22,9 +22,7 @@ class Config(Struct, frozen=True):
     root: Path = Path()
 
 
-MANIFEST = ExtensionManifest(
-    name="json_tools", version="0.1.0", config=Config, guard=True, opt_in=True
-)
+MANIFEST = ExtensionManifest(name="json_tools", version="0.1.0", config=Config, opt_in=True)
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
@@ -45,4 +43,5 @@ def install(api: ExtensionAPI, config: Config) -> None:
         return None
 
     api.on_start(load)
+    api.on_reload(load)
     api.bus.subscribe(FileAccessEvent, guard_loaded)

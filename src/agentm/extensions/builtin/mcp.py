@@ -28,7 +28,7 @@ class Config(Struct, frozen=True):
 
 
 MANIFEST = ExtensionManifest(
-    name="mcp", version="0.1.0", provides_role=("mcp",), config=Config, guard=True, opt_in=True
+    name="mcp", version="0.1.0", provides_role=("mcp",), config=Config, opt_in=True
 )
 
 

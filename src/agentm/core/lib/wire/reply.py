@@ -20,6 +20,7 @@ from agentm.core.abi.messages import (
 T = TypeVar("T")
 
 MAX_ARGUMENTS = 8_000_000  # characters, in one call
+MAX_VALUES = 500_000  # each is copied several times on its way to the tool
 MAX_DEPTH = 50  # of a call's arguments
 MAX_REPLY = 32_000_000  # characters
 MAX_BLOCKS = 1000  # calls, texts and thoughts in one reply
@@ -126,13 +127,14 @@ def _arguments(text: str) -> dict[str, Any]:
         raise ValueError(f"Its arguments are not valid JSON: {error}.") from None
     if not isinstance(value, dict | None):
         raise ValueError("Its arguments must be one JSON object.")
-    if _deeper_than(value, MAX_DEPTH):
-        raise too_deep
-    return value or {}
-
-
-def _deeper_than(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return not levels or any(_deeper_than(item, levels - 1) for item in items)
+    level, count = [value], 0
+    for _ in range(MAX_DEPTH + 1):
+        containers = [each for each in level if isinstance(each, dict | list)]
+        if not containers:
+            return value or {}
+        if (count := count + sum(map(len, containers))) > MAX_VALUES:
+            raise ValueError(f"Its arguments are over the limit of {MAX_VALUES:,} values.")
+        level = [
+            v for each in containers for v in (each.values() if isinstance(each, dict) else each)
+        ]
+    raise too_deep
