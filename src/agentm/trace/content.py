@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from agentm.core.abi.entries import CallStarted, Compacted, Continue, Entry, Record, Stop
+from agentm.core.abi.entries import CallStarted, Compacted, Continue, Entry, Note, Record, Stop
 from agentm.core.abi.errors import StorageError
 from agentm.core.abi.messages import (
     AssistantMessage,
@@ -93,6 +93,8 @@ class _Reader:
             case Compacted(head, replaces):
                 summary = "\n".join(message.text for message in head)
                 return self.new(entry, "compaction", f"In place of {replaces} messages:\n{summary}")
+            case Note(topic, {"shown": str(text)}):
+                return self.new(entry, topic, text)
             case CallStarted(call_id, name, arguments):
                 self.started[call_id] = step = self.new(entry, name)
                 step.id, step.kind = f"{self.run.session}/{call_id}", "tool"

@@ -73,7 +73,10 @@ class Compacted(Value, frozen=True, tag="compacted"):
 
 
 class Note(Value, frozen=True, tag="note"):
-    """An atom's own state: JSON under a topic of its choosing. The model never sees it."""
+    """An atom's own state: JSON under a topic of its choosing. The model never sees it.
+
+    If `data` has text under the key "shown", `agentm trace` shows that as a step.
+    """
 
     topic: str
     data: Any = None
