@@ -1,0 +1,1 @@
+"""An audit of an agent's reasoning. The atom is `llmharness.adapters.agentm`."""

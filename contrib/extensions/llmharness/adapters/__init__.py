@@ -1,0 +1,1 @@
+"""What mounts the audit on an agent."""
