@@ -19,7 +19,8 @@ _RESTRICTED = re.compile(r"(agentm|contrib)\b")
 # Parsing every atom would slow each start, so only a file that could break a rule is parsed.
 _SUSPECT = re.compile(
     r"from[\s\\]*\.|import_module|__import__|\n[ \t]+(?:Deny|Ask)\("
-    r"|(?:from|import|,)[\s\\]*(?:contrib|agentm(?!\.core\.(?:abi|lib)\b))\b"
+    r"|(?:from|import|,)[\s\\]*"
+    r"(?:contrib|agentm(?!\.(?:core\.(?:abi|lib)|extensions\.(?:isolated|loader|validate))\b))\b"
 )
 
 
