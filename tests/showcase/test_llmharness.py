@@ -128,9 +128,15 @@ def test_a_failing_child_is_reported_and_given_up_on(run, home):
     assert "no such deployment" in logged(home, FAILURE)[0]["shown"]
 
 
+def test_an_unknown_provider_is_named_and_the_run_goes_on(run):
+    done = run(Cast(READ, "Disk."), every(2, auditor_model="nope/x"))
+    assert (done.returncode, done.stdout) == (0, "Disk.\n")
+    assert "there is no provider 'nope'" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("config", "word"),
-    [({"mode": "later"}, "later"), (every(0), "interval"), ({"auditor_model": "nope"}, "nope")],
+    [({"mode": "later"}, "later"), (every(0), "interval"), ({"auditor_model": "a/"}, "model")],
 )
 def test_bad_config_stops_the_start(run, config, word):
     cast = Cast("Disk.")

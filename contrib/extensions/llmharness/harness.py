@@ -96,34 +96,32 @@ class Harness:
         if self._is_near_cap(_ROUND):
             self._resting = True
             why = f"the last {_RESERVE} requests under the limit on turns are left to the agent"
-            await self._report(mark, f"no more audits in this run: {why}")
+            await self._report(ledger, mark, f"no more audits in this run: {why}")
             return
         self._audited = True
         try:
             if unread := dict(ledger.unread):
                 addition = await extract(session, config, ledger.graph, unread)
                 await self._log(ledger, mark.note(GRAPH, addition))
-            if judging and self._ledger is ledger and ledger.graph.nodes:
+            if judging and self._ledger is ledger:
                 role = "auditor"
                 verdict = await judge(session, config, ledger.graph, ledger.given)
                 await self._log(ledger, mark.note(VERDICT, verdict))
-            elif judging:
-                ledger.tried["auditor"] = mark.turn
             self._failures = 0
         except FAILURES as error:
             self._failures += 1
             self._resting = self._failures >= _MOST_FAILURES
             outlook = "no more audits in this run" if self._resting else "the run goes on"
             cause = one_line(describe(error), 400)
-            await self._report(mark, f"the {role} failed ({outlook}): {cause}")
+            await self._report(ledger, mark, f"the {role} failed ({outlook}): {cause}")
 
     async def _log(self, ledger: Ledger, note: Note) -> None:
         if self._ledger is ledger:  # else it is about a branch that the session has left
             await self._session.append(note)
 
-    async def _report(self, mark: Mark, text: str) -> None:
+    async def _report(self, ledger: Ledger, mark: Mark, text: str) -> None:
         await self._api.warn(f"llmharness: {text}")
-        await self._session.append(mark.note(FAILURE, text))
+        await self._log(ledger, mark.note(FAILURE, text))
 
     def _is_near_cap(self, wanted: int = 0) -> bool:
         """The children's requests count against the operator's cap, as all in the tree do."""
