@@ -1,6 +1,7 @@
 """Reading a scenario's manifest, and its parents', into a list of atoms to mount."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -13,6 +14,8 @@ from agentm.core.lib.documents import Place, parse_yaml, read_text
 from agentm.core.lib.problems import collecting, suggest
 from agentm.extensions.floor import FLOOR
 from agentm.extensions.places import BUILTIN, FoundScenario, Places, packaged, shipped_atoms
+
+_parsed = lru_cache(64)(parse_yaml)  # a process with many sessions reads the same text for each
 
 
 class Mount(Struct):
@@ -73,7 +76,7 @@ def with_config(spec: AtomSpec, changes: Mapping[str, Any], origin: Origin) -> A
 class _Reader:
     def __init__(self, found: FoundScenario, places: Places, problems: list[Problem]) -> None:
         self.found, self.places, self.problems = found, places, problems
-        self.value, self.lines = parse_yaml(read_text(found.file), str(found.file))
+        self.value, self.lines = _parsed(read_text(found.file), str(found.file))
         self.shipped = shipped_atoms()
 
     def read(self, children: tuple[Path, ...]) -> Scenario:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ def atom_files(folder: Path) -> list[Path]:
     return [folder / name for name in names if name.endswith(".py") and name[0] not in "._"]
 
 
+@cache
 def shipped_atoms() -> dict[str, str]:
     """The dotted path of each builtin and flat contrib atom, by name."""
     folders = {CONTRIB: CONTRIB_FOLDER, BUILTIN: BUILTIN_FOLDER}

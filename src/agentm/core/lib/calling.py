@@ -6,6 +6,7 @@ import inspect
 import threading
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
+from types import FunctionType, MethodType
 from typing import Any, ParamSpec, TypeVar
 
 from agentm.core.abi.errors import AgentmError
@@ -26,11 +27,14 @@ async def call(function: Callable[..., object], *arguments: object) -> Any:
 
 def takes(function: Any, count: int) -> bool:
     """Would a call with so many arguments run the function's body? A generator's would not."""
+    method = isinstance(function, MethodType)
+    plain = function.__func__ if method else function
+    if isinstance(plain, FunctionType):  # the usual case, without the cost of a signature
+        code = plain.__code__
+        if (code.co_argcount - method, code.co_kwonlyargcount) == (count, 0):
+            return not code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         return False
-    code = function.__code__ if inspect.isfunction(function) else None
-    if code and (code.co_argcount, code.co_kwonlyargcount) == (count, 0):
-        return True  # the usual case, without the cost of a signature
     try:
         inspect.signature(function).bind(*range(count))
     except TypeError:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,11 +17,12 @@ T = TypeVar("T")
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _RECORDS = (types.StructType, types.DataclassType, types.TypedDictType)
+_shape_of = lru_cache(1024)(types.type_info)
 
 
 def typed(written: Any, kind: type[T], origin: Origin, subject: str) -> T:
     """Convert and validate, or raise a `ConfigError` whose problems begin with `subject`."""
-    if written and (problems := list(_misspelt(written, types.type_info(kind), origin, subject))):
+    if written and (problems := list(_misspelt(written, _shape_of(kind), origin, subject))):
         raise ConfigError(*problems)
     try:
         return msgspec.convert(written, kind, strict=False, dec_hook=from_json)

@@ -1,15 +1,16 @@
 """Dispatch, by the three rules: notices, rewrites and gates."""
 
+import inspect
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import Any, NamedTuple, Self, TypeVar
 
 from agentm.core.abi.errors import AgentmError, AtomError
 from agentm.core.abi.events import Ask, Deny, Event, Gate, InputEvent, Notice, Rewrite, WarningEvent
 from agentm.core.abi.extension import E, Scope
-from agentm.core.lib.calling import FAILURES, call, describe, takes
+from agentm.core.lib.calling import FAILURES, describe, takes
 
 R = TypeVar("R", bound=Rewrite)
 
@@ -58,7 +59,7 @@ class Bus:
         added = Subscription.checked("the application", event, handler, scope)
         self._clients[event] = [*self._clients.get(event, ()), added]
 
-        def unsubscribe() -> None:  # a new list, since a dispatch may be walking the old one
+        def unsubscribe() -> None:
             self._clients[event] = [other for other in self._clients[event] if other is not added]
 
         return unsubscribe
@@ -66,7 +67,8 @@ class Bus:
     async def publish(self, event: Notice) -> None:
         for subscription in self._subscriptions(event, Notice):
             try:
-                if isinstance(await self._call(subscription, event), Deny | Ask):
+                answer = self._call(subscription, event)
+                if answer and isinstance(await answer, Deny | Ask):
                     raise TypeError("a notice cannot be refused; subscribe to a gate")
             except FAILURES as error:
                 if not isinstance(event, WarningEvent):
@@ -76,7 +78,8 @@ class Bus:
         """`authors` is given the name of each atom that returns a replacement."""
         for subscription in self._subscriptions(event, Rewrite):
             try:
-                if (replacement := await self._call(subscription, event)) is not None:
+                answer = self._call(subscription, event)
+                if answer and (replacement := await answer) is not None:
                     event = event.rewritten(replacement)
                     if authors is not None:
                         authors.append(subscription.owner)
@@ -88,7 +91,9 @@ class Bus:
         asks: list[Ask] = []
         for subscription in self._subscriptions(event, Gate):
             try:
-                objection = await self._call(subscription, event)
+                if not (answer := self._call(subscription, event)):
+                    continue
+                objection = await answer
                 if not isinstance(objection, Deny | Ask | None):
                     raise TypeError(f"it returned {objection!r}, not Deny(...), Ask(...) or None")
             except FAILURES as error:
@@ -108,17 +113,25 @@ class Bus:
             logging.getLogger("agentm").warning("%s", text)  # no client would show it
         await self.publish(event)
 
-    async def _call(self, subscription: Subscription, event: Event) -> object:
+    def _call(self, subscription: Subscription, event: Event) -> Awaitable[object] | None:
+        """The handler's answer to wait for. Most are plain and have none, and cost no coroutine."""
         began = perf_counter()
-        result = await call(subscription.handler, event)
+        result = subscription.handler(event)
         self.seconds[subscription.owner] += perf_counter() - began
+        return None if result is None else self._wait(subscription.owner, result)
+
+    async def _wait(self, owner: str, result: object) -> object:
+        began = perf_counter()
+        result = await result if inspect.isawaitable(result) else result
+        self.seconds[owner] += perf_counter() - began
         return result
 
-    def _subscriptions(self, event: Event, rule: type[Event]) -> Iterator[Subscription]:
+    def _subscriptions(self, event: Event, rule: type[Event]) -> list[Subscription]:
         """The root session's first; in each, those to the event before those to its whole rule."""
+        found: list[Subscription] = []
         for bus in self._lineage:
-            for handlers in (bus._atoms(), bus._clients):
+            for hooks in (bus._atoms(), bus._clients):
                 for kind in (type(event), rule):
-                    for subscription in handlers.get(kind, ()):
-                        if bus is self or subscription.scope == "tree":
-                            yield subscription
+                    if some := hooks.get(kind):
+                        found += some if bus is self else (s for s in some if s.scope == "tree")
+        return found
