@@ -1,7 +1,7 @@
 """Turning what a person wrote into a typed object, in which no key is ignored."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _RECORDS = (types.StructType, types.DataclassType, types.TypedDictType)
-_shape_of = lru_cache(1024)(types.type_info)
+_shape_of: Callable[[Any], types.Type] = lru_cache(1024)(types.type_info)
 
 
 def typed(written: Any, kind: type[T], origin: Origin, subject: str) -> T:
