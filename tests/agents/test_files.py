@@ -175,10 +175,14 @@ async def test_a_link_out_of_an_untrusted_project_is_not_read(local, project, tm
     await local(agents={"agent": "x"}, trust=True)
 
 
-async def test_a_project_file_cannot_choose_an_endpoint_or_a_download(local, project, warnings):
+async def test_a_project_file_cannot_choose_an_endpoint(local, project, warnings):
     add_agent(project, "a", "base_url: http://127.0.0.1:9/v1")
     await (await local(agents={"agent": "a"})).prompt("go")
     assert "unknown field 'base_url'" in warnings[0]
+
+
+@pytest.mark.counterpart  # without the extra `embedded`, that is the complaint
+async def test_a_project_file_cannot_choose_a_download(local, project):
     add_agent(project, "b", "model: embedded/someone/weights")
     with pytest.raises(ConfigError, match="may not fetch"):
         await local(agents={"agent": "b"})

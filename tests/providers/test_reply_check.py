@@ -49,13 +49,13 @@ def run(start):
 async def test_a_call_written_as_text_gets_one_nudge_and_then_fails(run, text):
     result = await run(text, text, "unused")
     assert (result.reason, result.failed, result.text) == ("call_as_text", True, "")
-    assert len(result.messages) == 3
+    assert len(result.messages) == 4
 
 
 @pytest.mark.parametrize("text", ["", " \n", "<think>Hmm.</think>\n"])
 async def test_an_empty_reply_gets_one_nudge_and_then_fails(run, text):
     result = await run(text, text, "unused")
-    assert (result.reason, result.failed, len(result.messages)) == ("empty", True, 3)
+    assert (result.reason, result.failed, len(result.messages)) == ("empty", True, 4)
 
 
 async def test_a_real_call_earns_another_nudge(run):

@@ -203,7 +203,7 @@ class AgentSession:
         return self._running.locked()
 
     async def prompt(self, message: str | UserMessage) -> RunResult:
-        return await self._drive(lambda: self.accept(message))
+        return await self._drive(lambda: self._accept(message, mid_run=False))
 
     async def resume(self) -> RunResult:
         async def reopen() -> None:
@@ -258,12 +258,15 @@ class AgentSession:
 
     async def accept(self, message: str | UserMessage) -> Answer | None:
         """Log input, unless an atom answers it, and leave the running to `step`."""
+        return await self._accept(message, mid_run=self.running)
+
+    async def _accept(self, message: str | UserMessage, *, mid_run: bool) -> Answer | None:
         message, authors = _as_message(message), list[str]()
         event = await self.bus.rewrite(InputEvent(self.id, message), authors)
         if event.answer:
             return event.answer
         message = structs.replace(event.message, key=message.key, rewritten_by=tuple(authors))
-        waits = self.log.branch.stop is None or self.log.branch.queued or message.key
+        waits = mid_run or self.log.branch.turn or self.log.branch.queued or message.key
         await (self.queue(message) if waits else self.append(message))
         return None
 
