@@ -1,0 +1,35 @@
+"""Gives the model a first look at an incident: the services, ranked by what changed."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from agentm.core.abi.errors import ToolError
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+
+from .case import CurrentCase
+from .measures import comparable, sampling_step
+from .ranking import rank
+
+MANIFEST = ExtensionManifest(
+    name="rca_ranking", version="0.1.0", requires=("rca_case",), opt_in=True
+)
+
+
+def install(api: ExtensionAPI, config: object) -> None:
+    @api.register_tool(effects=["read"], repeatable=True)
+    async def rank_services(top: Annotated[int, Meta(ge=1, le=30)] = 8) -> str:
+        """Rank services by how their own latency, errors, error logs, resources and call paths
+        changed from the normal period to the abnormal one. These are leads: verify them with SQL.
+        """
+        case = api.get_port(CurrentCase)()
+        if not (kinds := comparable(case)):
+            raise ToolError("There is no pair of tables such as normal_traces and abnormal_traces.")
+        lines = [f"Compared {', '.join(kinds)}. Each signal adds up to 1 to a score."]
+        if (step := await sampling_step(case)) > 1:
+            lines.append(f"Counts of spans are from one trace in {step}.")
+        suspects = await rank(case)
+        for place, (service, score, findings) in enumerate(suspects[:top], 1):
+            lines.append(f"{place}. {service} {score:.2f}")
+            lines += (f"   {f.signal} {f.strength:.2f}: {f.text[:300]}" for f in findings)
+        return "\n".join(lines if suspects else [*lines, "No service changed clearly."])

@@ -1,0 +1,104 @@
+"""From the files of a case folder to tables, with answer files left out."""
+
+import glob
+import re
+from pathlib import Path
+
+from agentm.core.abi.errors import ConfigError, Problem, ToolError
+
+from .engine import Engine, identifier, literal
+
+Columns = dict[str, str]  # the type of each, by name
+
+_ANSWERS = {"injection", "causal_graph", "conclusion"}
+_IDS = {"trace_id", "span_id", "parent_span_id"}
+_NAMES = {"service_name", "span_name", "metric", "level"}
+_NUMBERS = {"duration", "value"}
+# What the ranking reads. A table of any other name may have any columns.
+_NEEDED = {
+    "traces": ("trace_id", "span_id", "parent_span_id", "span_name", "service_name", "duration"),
+    "logs": ("level", "service_name", "message"),
+    "metrics": ("metric", "value", "service_name"),
+}
+
+
+def table_files(folder: Path) -> dict[str, Path]:
+    if not folder.is_dir():
+        raise ConfigError(Problem("the case's data folder does not exist", str(folder)))
+    files: dict[str, Path] = {}
+    for file in sorted(filter(_is_table, folder.iterdir())):
+        if (other := files.setdefault(file.stem.lower(), file)) != file:
+            message = f"{other.name} and {file.name} would be the same table"
+            raise ConfigError(Problem(message, str(folder), fix="Move one of them away."))
+    if not files:
+        fix = "Name the folder of one case, which has files such as abnormal_traces.parquet."
+        raise ConfigError(Problem("there is no Parquet or CSV file here", str(folder), fix=fix))
+    return files
+
+
+def _is_table(file: Path) -> bool:
+    stems = {path.name.lower().partition(".")[0] for path in (file, file.resolve())}
+    is_data = file.suffix.lower() in (".parquet", ".csv") and file.is_file()
+    return is_data and not stems & _ANSWERS and not file.name.startswith(".")
+
+
+async def mount(engine: Engine, files: dict[str, Path], scratch: Path) -> dict[str, Columns]:
+    """Make each file a view, then shut the engine off from every other file."""
+    tables, views, readable = {}, [], []
+    for name, file in files.items():
+        try:
+            parquet = file.resolve()
+            if file.suffix.lower() == ".csv":
+                parquet = scratch / f"{name}.parquet"
+                await _convert(engine, name, file, parquet)
+            source = f"read_parquet({_exactly(parquet)}, hive_partitioning = false)"
+            tables[name] = await _columns(engine, source)
+            _require_columns(name, tables[name])
+        except ToolError as error:
+            reason = re.split(r"\n\s*(?:Possible|LINE \d|The search space)", str(error))[0]
+            raise ConfigError(Problem(reason.strip(), str(file))) from None
+        views.append(f"CREATE VIEW {identifier(name)} AS FROM {source};")
+        readable += [literal(parquet), _exactly(parquet)]
+    await engine.set_up(
+        f"{''.join(views)} SET allowed_paths = [{', '.join(readable)}];"
+        "SET enable_external_access = false; SET lock_configuration = true"
+    )
+    return tables
+
+
+def _exactly(file: Path) -> str:
+    return literal(glob.escape(str(file)))
+
+
+async def _columns(engine: Engine, source: str) -> Columns:
+    return {row[0]: row[1] for row in (await engine.run(f"DESCRIBE FROM {source}")).rows}
+
+
+def _needed(table: str) -> tuple[str, ...]:
+    period, _, kind = table.partition("_")
+    return _NEEDED.get(kind, ()) if period in ("normal", "abnormal") else ()
+
+
+def _require_columns(table: str, columns: Columns) -> None:
+    present = {name.lower() for name in columns}
+    if missing := [name for name in _needed(table) if name not in present]:
+        found = ", ".join(columns)[:300]
+        raise ToolError(f"there is no column {', '.join(missing)}. The columns are: {found}")
+
+
+async def _convert(engine: Engine, table: str, file: Path, parquet: Path) -> None:
+    """Parse a CSV file once. Known columns get their type, since an id may look like a number."""
+    options = f"{_exactly(file)}, header = true, sample_size = -1, hive_partitioning = false"
+    columns = await _columns(engine, f"read_csv({options}, all_varchar = true)")
+    _require_columns(table, columns)
+    types = {name: "VARCHAR" for name in columns if name.lower() in _IDS | _NAMES}
+    types |= {name: "DOUBLE" for name in columns if name.lower() in _NUMBERS & {*_needed(table)}}
+    if types:
+        options += f", types = {{{', '.join(f'{literal(n)}: {t}' for n, t in types.items())}}}"
+    cells = ", ".join(
+        f"nullif(trim({name}), '') AS {name}" if types.get(column) == "VARCHAR" else name
+        for column, name in zip(columns, map(identifier, columns), strict=True)
+    )
+    filled = " OR ".join(f"{identifier(column)} IS NOT NULL" for column in columns)
+    rows = f"SELECT {cells} FROM read_csv({options}) WHERE {filled}"
+    await engine.run(f"COPY ({rows}) TO {literal(parquet)}")
