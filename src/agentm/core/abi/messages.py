@@ -1,7 +1,7 @@
 """A conversation, in a form that no provider owns. All of it is immutable."""
 
 import re
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct, structs
 
@@ -75,6 +75,12 @@ class Usage(Struct, frozen=True, gc=False, omit_defaults=True):
 class _Message(Value, frozen=True):
     content: tuple[Any, ...]
 
+    def _check(self, *kinds: type) -> None:
+        """Now, while its maker can be blamed: in the log it would fail every later request."""
+        for block in self.content:
+            if not isinstance(block, kinds):
+                raise TypeError(f'content takes blocks, as in (Text("..."),), not {type(block)}')
+
     @property
     def text(self) -> str:
         return "\n".join(block.text for block in self.content if isinstance(block, Text))
@@ -88,8 +94,12 @@ class UserMessage(_Message, frozen=True, tag="user"):
     key: str = ""
     rewritten_by: tuple[str, ...] = ()  # the atoms that changed it, which replay must not repeat
 
+    def __post_init__(self) -> None:
+        self._check(Text, Image)
+
 
 StopReason = Literal["end", "length", "refusal", "pause"]
+_STOP_REASONS = get_args(StopReason)
 
 
 class AssistantMessage(_Message, frozen=True, tag="assistant"):
@@ -101,6 +111,11 @@ class AssistantMessage(_Message, frozen=True, tag="assistant"):
     usage: Usage = Usage()
     opaque: Any = None
     request_digest: str = ""  # set by the kernel, compared by replay
+
+    def __post_init__(self) -> None:
+        self._check(Text, Thinking, ToolCall)
+        if self.stop_reason not in _STOP_REASONS:
+            raise ValueError(f"stop_reason is one of {_STOP_REASONS}, not {self.stop_reason!r}")
 
     @property
     def calls(self) -> tuple[ToolCall, ...]:
@@ -117,6 +132,7 @@ Outcome = Literal[
     "skipped",  # the run was interrupted before the call started
     "unknown",  # the call started and its end was never seen
 ]
+_OUTCOMES = get_args(Outcome)
 
 
 class ToolResult(_Message, frozen=True, tag="tool_result"):
@@ -128,6 +144,11 @@ class ToolResult(_Message, frozen=True, tag="tool_result"):
     outcome: Outcome = "ok"
     details: Any = None
     rewritten_by: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._check(Text, Image)
+        if self.outcome not in _OUTCOMES:
+            raise ValueError(f"outcome is one of {_OUTCOMES}, not {self.outcome!r}")
 
     @property
     def is_error(self) -> bool:

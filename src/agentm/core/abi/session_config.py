@@ -1,11 +1,11 @@
 """What a session is asked to be, and the checked plan that the loader makes of that."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from agentm.core.abi.errors import Problem, UntrustedError
 from agentm.core.abi.messages import ThinkingLevel
@@ -98,6 +98,9 @@ class Atom(Struct, frozen=True):
         return isinstance(module, PathLike) or (isinstance(module, str) and module.endswith(".py"))
 
 
+Amendment = Callable[[tuple[Atom, ...]], Iterable[Atom]]
+
+
 class Plan(Struct, frozen=True):
     """Atoms in install order, and their surroundings. Many sessions can share one."""
 
@@ -106,3 +109,9 @@ class Plan(Struct, frozen=True):
     home: Path
     env: Environment
     scenario: str | None = None
+    amendments: tuple[Amendment, ...] = ()
+
+    def amended(self, change: Amendment) -> "Plan":
+        """With a client's change to the atoms, which each reload makes again."""
+        atoms = tuple(change(self.atoms))
+        return structs.replace(self, atoms=atoms, amendments=(*self.amendments, change))

@@ -3,15 +3,19 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
-from typing import Any, TypeVar, cast
-from weakref import WeakValueDictionary
+from typing import Any, Protocol, TypeVar, cast
+from weakref import WeakSet, WeakValueDictionary
 
 T = TypeVar("T")
 
 
+class _User(Protocol):
+    def defer(self, callback: Callable[[], object]) -> None: ...
+
+
 class _Resource:
     def __init__(self) -> None:
-        self.users = 0
+        self.users: WeakSet[_User] = WeakSet()  # so that a dropped session can be collected
         self.opening = asyncio.Lock()
         self.exits = AsyncExitStack()
         self.value: list[Any] = []  # empty until it is open
@@ -22,22 +26,21 @@ _locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 
 async def borrow(
-    key: object,
-    create: Callable[[], AbstractAsyncContextManager[T]],
-    defer: Callable[[Callable[[], object]], None],
+    key: object, create: Callable[[], AbstractAsyncContextManager[T]], user: _User
 ) -> T:
-    """Open the resource unless it is open, and give `defer` the way to hand it back."""
+    """Open the resource unless it is open. A user hands it back once, however often it asked."""
     key = (asyncio.get_running_loop(), key)
     resource = _resources.get(key) or _resources.setdefault(key, _Resource())
-    resource.users += 1
 
     async def release() -> None:
-        resource.users -= 1
+        resource.users.remove(user)
         if not resource.users:
             del _resources[key]
             await resource.exits.aclose()
 
-    defer(release)
+    if user not in resource.users:
+        resource.users.add(user)
+        user.defer(release)
     async with resource.opening:
         if not resource.value:
             resource.value.append(await resource.exits.enter_async_context(create()))

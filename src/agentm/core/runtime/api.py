@@ -37,6 +37,7 @@ class AtomAPI:
         self.reloads: list[Callable[[], object]] = []
         self.cleanups: list[Callable[[], object]] = []
         self.needed_tools: list[str] = []
+        self.installed = False
 
     @property
     def bus(self) -> "AtomAPI":
@@ -80,7 +81,7 @@ class AtomAPI:
         self._register("wrapper", _checked(port), wrapper)
 
     def get_port(self, port: "Port[T]") -> T:
-        if self not in self.session.stack.apis:
+        if not self.installed:
             raise RuntimeError("ports are settled after install: ask in a handler or on_start")
         return self.session.stack.port(port)
 
@@ -105,7 +106,7 @@ class AtomAPI:
         self.cleanups.append(callback)
 
     async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        return await borrow(key, create, self.defer)
+        return await borrow(key, create, self)
 
     async def warn(self, text: str) -> None:
         await self.session.bus.warn(self.session.id, text)
@@ -113,10 +114,11 @@ class AtomAPI:
     def _register(self, kind: str, key: object, value: object) -> Callable[[], None]:
         def undo() -> None:
             self.registrations = [r for r in self.registrations if r.value is not value]
-            self.session.stack.changed()
+            self.session.stack.changed(ports=False)
 
         self.registrations.append(Registration(kind, key, value))
-        self.session.stack.changed()
+        if self.installed:
+            self.session.stack.changed(ports=kind in ("port", "wrapper", "provider"))
         return undo
 
 

@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from time import perf_counter
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -44,6 +45,11 @@ class Subscription(NamedTuple):
 Hooks = dict[type[Event], list[Subscription]]
 
 
+@lru_cache(256)
+def _kinds_of(event: type) -> tuple[type[Event], ...]:
+    return tuple(kind for kind in event.__mro__ if issubclass(kind, (Notice, Rewrite, Gate)))
+
+
 class Bus:
     """One session's bus, which has its atoms' handlers and then its clients'."""
 
@@ -65,7 +71,7 @@ class Bus:
         return unsubscribe
 
     async def publish(self, event: Notice) -> None:
-        for subscription in self._subscriptions(event, Notice):
+        for subscription in self._subscriptions(event):
             try:
                 answer = self._call(subscription, event)
                 if answer and isinstance(await answer, Deny | Ask):
@@ -76,7 +82,7 @@ class Bus:
 
     async def rewrite(self, event: R, authors: list[str] | None = None) -> R:
         """`authors` is given the name of each atom that returns a replacement."""
-        for subscription in self._subscriptions(event, Rewrite):
+        for subscription in self._subscriptions(event):
             try:
                 answer = self._call(subscription, event)
                 if answer and (replacement := await answer) is not None:
@@ -89,7 +95,7 @@ class Bus:
 
     async def judge(self, event: Gate) -> Deny | tuple[Ask, ...]:
         asks: list[Ask] = []
-        for subscription in self._subscriptions(event, Gate):
+        for subscription in self._subscriptions(event):
             try:
                 if not (answer := self._call(subscription, event)):
                     continue
@@ -126,12 +132,13 @@ class Bus:
         self.seconds[owner] += perf_counter() - began
         return result
 
-    def _subscriptions(self, event: Event, rule: type[Event]) -> list[Subscription]:
-        """The root session's first; in each, those to the event before those to its whole rule."""
+    def _subscriptions(self, event: Event) -> list[Subscription]:
+        """The root session's first; in each, those to the event before those to its bases."""
+        kinds = _kinds_of(type(event))
         found: list[Subscription] = []
         for bus in self._lineage:
             for hooks in (bus._atoms(), bus._clients):
-                for kind in (type(event), rule):
+                for kind in kinds:
                     if some := hooks.get(kind):
                         found += some if bus is self else (s for s in some if s.scope == "tree")
         return found

@@ -32,7 +32,7 @@ from agentm.core.lib.tools import as_result
 if TYPE_CHECKING:
     from agentm.core.runtime.session import AgentSession
 
-UNKNOWN = (
+_UNKNOWN = (
     "This call was interrupted, and its outcome is unknown: it may have done all of its work, "
     "some or none. Check before you repeat it."
 )
@@ -44,17 +44,29 @@ class _Admitted(NamedTuple):
     asks: tuple[Ask, ...]
 
 
-def failure(outcome: Outcome, text: str) -> ToolResult:
+def _failure(outcome: Outcome, text: str) -> ToolResult:
     return ToolResult((Text(text),), outcome=outcome)
 
 
 async def answer_calls(session: "AgentSession", calls: Iterable[ToolCall]) -> list[ToolResult]:
     """Gate the calls in order, then run them side by side, logging each as it ends."""
-    verdicts = [(call, await _admit(session, call)) for call in calls]
+    verdicts = []
+    for call in calls:
+        verdicts.append((call, await _admit(session, call)))
+        session.runner.heed_interrupt()
     return await gather(_answer(session, call, verdict) for call, verdict in verdicts)
 
 
-async def log_result(session: "AgentSession", call: ToolCall, result: ToolResult) -> ToolResult:
+async def abandon_calls(session: "AgentSession") -> None:
+    """Leave no call of an interrupted run without a result."""
+    if turn := session.log.branch.turn:
+        skipped = _failure("skipped", "The call was not run: the run was interrupted.")
+        for call in list(turn.unanswered.values()):
+            result = _failure("unknown", _UNKNOWN) if call.id in turn.started else skipped
+            await _log_result(session, call, result)
+
+
+async def _log_result(session: "AgentSession", call: ToolCall, result: ToolResult) -> ToolResult:
     result = structs.replace(result, call_id=call.id, name=call.name)
     await session.append(result)
     return result
@@ -63,14 +75,14 @@ async def log_result(session: "AgentSession", call: ToolCall, result: ToolResult
 async def _admit(session: "AgentSession", call: ToolCall) -> _Admitted | ToolResult:
     tool, branch = session.tools.get(call.name), session.log.branch
     if branch.turn and call.id in branch.turn.started and not (tool and tool.repeatable):
-        return failure("unknown", UNKNOWN)
+        return _failure("unknown", _UNKNOWN)
     offered = [spec.name for spec in branch.setup.tools] if branch.setup else []
     if tool is None:
-        return failure("invalid", f"There is no tool {call.name!r}. {suggest(call.name, offered)}")
+        return _failure("invalid", f"There is no tool {call.name!r}. {suggest(call.name, offered)}")
     verdict = await session.bus.judge(ToolOfferEvent(session.id, tool))
     if verdict or (call.id in branch.call_ids and call.name not in offered):
         reason = verdict.reason if isinstance(verdict, Deny) else f"{call.name} is not on offer."
-        return failure("refused", f"Refused: {reason}")
+        return _failure("refused", f"Refused: {reason}")
     try:
         if call.defect:
             raise ToolError(call.defect)
@@ -78,11 +90,11 @@ async def _admit(session: "AgentSession", call: ToolCall) -> _Admitted | ToolRes
         event = ToolCallEvent(session.id, call.id, call.name, freeze(arguments), tool)
         questions = [question async for question in _questions(session, event)]
     except FAILURES as error:
-        return failure("invalid", f"The call was not run: {describe(error)}")
+        return _failure("invalid", f"The call was not run: {describe(error)}")
     asks: tuple[Ask, ...] = ()
     for question in questions:
         if isinstance(verdict := await session.bus.judge(question), Deny):
-            return failure("refused", f"Refused: {verdict.reason}")
+            return _failure("refused", f"Refused: {verdict.reason}")
         asks += verdict
     return (asks and await _seek_approval(session, event, asks)) or _Admitted(tool, arguments, asks)
 
@@ -104,17 +116,17 @@ async def _seek_approval(
     reasons = " ".join(ask.reason for ask in asks)
     root = session.root
     if not (root.config.approver or Approver in root.stack.index["port"]):
-        return failure(
+        return _failure(
             "unapproved", f"Refused: this needs approval, and nobody can give it. {reasons}"
         )
     try:
         async with root.asking:
             answer = await (root.config.approver or root.stack.port(Approver))(event, asks)
     except FAILURES as error:
-        return failure("unapproved", f"Refused: asking for approval failed: {describe(error)}")
+        return _failure("unapproved", f"Refused: asking for approval failed: {describe(error)}")
     if answer is True:
         return None
-    return failure(
+    return _failure(
         "declined", f"Declined: {answer.reason if isinstance(answer, Deny) else reasons}"
     )
 
@@ -130,10 +142,10 @@ async def _answer(
         result = structs.replace(event.result, rewritten_by=tuple(authors))
     except AtomError as error:  # the handler may be the one that hides secrets
         await session.bus.warn(session.id, str(error))
-        result = failure(
+        result = _failure(
             "error", "The call ended, but an atom failed on its result; it is withheld."
         )
-    return await log_result(session, call, result)
+    return await _log_result(session, call, result)
 
 
 async def _run(session: "AgentSession", call: ToolCall, admitted: _Admitted) -> ToolResult:
@@ -156,6 +168,6 @@ async def _run(session: "AgentSession", call: ToolCall, admitted: _Admitted) -> 
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            return failure("error", "The tool cancelled itself.")
+            return _failure("error", "The tool cancelled itself.")
         except FAILURES as error:
-            return failure("error", describe(error))
+            return _failure("error", describe(error))

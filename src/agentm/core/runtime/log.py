@@ -134,11 +134,19 @@ class Log:
             entry = Entry(last + 1, last if parent is None else parent, time.time(), record)
             branch = self.branch if entry.parent == last else self._branch_at(entry.parent)
             _check_fits(branch, record)
-            await self.stored.append(entry, after=last)
-            self._tree.append(entry)
-            branch.add(entry)
-            self.branch = branch
+            try:
+                await self.stored.append(entry, after=last)
+            except asyncio.CancelledError:  # perhaps when the store already had the entry
+                if len(await self.stored.read()) > last:
+                    self._add(entry, branch)
+                raise
+            self._add(entry, branch)
         return entry
+
+    def _add(self, entry: Entry, branch: Branch) -> None:
+        self._tree.append(entry)
+        branch.add(entry)
+        self.branch = branch
 
     def _branch_at(self, entry_id: int) -> Branch:
         if not 0 <= entry_id <= len(self._tree):

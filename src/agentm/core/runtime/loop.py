@@ -1,29 +1,27 @@
 """The loop: look at the open turn in the log, and do the next thing."""
 
-import asyncio
 import os
-from collections.abc import Awaitable, Callable
+import time
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from agentm.core.abi.entries import Continue, ModelChoice, Setup, Stop
-from agentm.core.abi.errors import AtomError, ProviderError, StorageError
+from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.events import (
-    Answer,
+    CompletionEvent,
     DecideTurnActionEvent,
     DeltaEvent,
     Deny,
     RequestEvent,
     RequestFailedEvent,
-    RunStartEvent,
     SendEvent,
     ToolOfferEvent,
     TurnEndEvent,
     TurnStartEvent,
 )
 from agentm.core.abi.messages import AssistantMessage, Delta, Request, ToolCall, well_formed
-from agentm.core.runtime.calls import UNKNOWN, answer_calls, failure, log_result
+from agentm.core.runtime.calls import answer_calls
 from agentm.core.runtime.log import Turn
 
 if TYPE_CHECKING:
@@ -51,48 +49,26 @@ async def step(session: "AgentSession") -> bool:
     return branch.stop is None or (branch.stop.reason == "done" and bool(branch.queued))
 
 
-async def run(
-    session: "AgentSession", begin: Callable[[], Awaitable[Answer | None]]
-) -> Answer | None:
-    await session.bus.publish(RunStartEvent(session.id))
-    if (answer := await begin()) is None:
-        while await step(session):
-            await asyncio.sleep(0)  # a model that never waits must not starve an interrupt
-    return answer
-
-
-async def finish(session: "AgentSession", work: Awaitable[Answer | None]) -> Stop:
-    """Wait for a run and say how it ended, with its log complete and on disk."""
-    try:
-        try:
-            answer = await work
-            stop = Stop("answered", text=answer.text) if answer else session.log.branch.stop
-        except asyncio.CancelledError:
-            stop = await _abandon(session, session.interruption)
-        except AtomError as error:
-            stop = await _abandon(session, Stop("error", str(error), failed=True))
-        await session.log.stored.sync()
-    except StorageError as error:  # the log is as after a crash, and resumes in the same way
-        return Stop("error", str(error), failed=True)
-    return stop or Stop()
-
-
-async def _abandon(session: "AgentSession", stop: Stop) -> Stop:
-    """End the run where it stands, leaving no call without a result."""
-    branch = session.log.branch
-    if turn := branch.turn:
-        skipped = failure("skipped", "The call was not run: the run was interrupted.")
-        for call in list(turn.unanswered.values()):
-            result = failure("unknown", UNKNOWN) if call.id in turn.started else skipped
-            await log_result(session, call, result)
-    if branch.stop is None:
-        await session.append(stop)
-    return stop
-
-
-async def refusal_to_send(session: "AgentSession", request: Request) -> str | None:
+async def _refusal_to_send(session: "AgentSession", request: Request) -> str | None:
     verdict = await session.bus.judge(SendEvent(session.id, request))
     return verdict.reason if isinstance(verdict, Deny) else verdict[0].reason if verdict else None
+
+
+async def complete(session: "AgentSession", request: Request) -> AssistantMessage:
+    """A request outside the conversation, which passes the same gates on sending."""
+
+    async def ignore(delta: Delta) -> None:
+        pass
+
+    if (refusal := await _refusal_to_send(session, request)) is not None:
+        raise ProviderError(refusal)
+    began, reply = time.perf_counter(), None
+    try:
+        reply = await session.send(request, ignore)
+        return reply
+    finally:
+        seconds = time.perf_counter() - began
+        await session.bus.publish(CompletionEvent(session.id, request.model, seconds, reply))
 
 
 async def _call_model(session: "AgentSession") -> None:
@@ -104,13 +80,14 @@ async def _call_model(session: "AgentSession") -> None:
     for message in list(session.log.branch.queued.values()):
         await session.append(message)
     request = await build_request(session)
-    if (refusal := await refusal_to_send(session, request)) is not None:
+    if (refusal := await _refusal_to_send(session, request)) is not None:
         await session.append(Stop("limit", refusal, failed=True))
         return
     setup = Setup(request.model, request.system, request.tools, request.thinking)
     if setup != session.log.branch.setup:
         await session.append(setup)
     await session.bus.publish(TurnStartEvent(session.id, request.model))
+    session.runner.heed_interrupt()
     try:
         reply = await session.send(request, on_delta)
     except ProviderError as error:

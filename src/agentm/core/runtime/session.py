@@ -3,8 +3,10 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import Any, Self, cast
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import reduce
+from typing import Any, Self
 
 from msgspec import structs
 
@@ -12,18 +14,15 @@ from agentm.core.abi.entries import Continue, Entry, Header, ModelChoice, Queued
 from agentm.core.abi.errors import AgentmError, ConfigError, Problem, ProviderError
 from agentm.core.abi.events import (
     Answer,
-    CompletionEvent,
     EntryEvent,
     InputEvent,
     InstallEvent,
     Notice,
-    RunEndEvent,
     RunResult,
 )
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import (
     AssistantMessage,
-    Delta,
     Message,
     Request,
     Text,
@@ -44,11 +43,12 @@ from agentm.core.abi.ports import (
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
 from agentm.core.abi.tool import Tool
 from agentm.core.lib.calling import FAILURES, describe
-from agentm.core.lib.history import RequestDigest, result_of
+from agentm.core.lib.history import RequestDigest
 from agentm.core.runtime import loop
 from agentm.core.runtime.bus import Bus
 from agentm.core.runtime.calls import answer_calls
 from agentm.core.runtime.log import Log
+from agentm.core.runtime.runner import Runner
 from agentm.core.runtime.stack import Stack
 
 
@@ -60,7 +60,6 @@ class AgentSession:
 
     plan: Plan
     log: Log
-    interruption: Stop
 
     def __init__(self, config: AgentSessionConfig, parent: "AgentSession | None" = None) -> None:
         self.config = config
@@ -74,11 +73,11 @@ class AgentSession:
         self.stack = Stack(self)
         self.bus: Bus = Bus(parent.bus if parent else None, lambda: self.stack.index["hook"])
         self.seconds_by_atom: Mapping[str, float] = self.bus.seconds
+        self.runner = Runner(self)
         self.digest = RequestDigest()
         self.asking = asyncio.Lock()  # the root's is the one queue of a whole tree
         self._children: set[AgentSession] = set()
-        self._running = asyncio.Lock()
-        self._work: asyncio.Task[Answer | None] | None = None
+        self._changing = asyncio.Lock()  # held by a reload or a shutdown
         self._open = False
 
     @classmethod
@@ -91,7 +90,7 @@ class AgentSession:
     async def start(self, plan: Plan | None = None) -> None:
         """The second half of `create`, for a client that subscribes before the start."""
         try:
-            if problems := await self.install(plan or self._compile()):
+            if problems := await self.install(plan or _compile(self.config)):
                 raise ConfigError(*problems)
             await self.open_log()
             self._choose_model()
@@ -109,21 +108,20 @@ class AgentSession:
     async def reload(self, vet: Callable[[Plan], object] | None = None) -> None:
         if self.parent:
             raise AgentmError("only a root session can be reloaded")
-        plan, old_plan, old = self._compile(), self.plan, self.stack.apis
-        if vet:
-            vet(plan)
-        self.plan = plan
-        try:
-            await self.stack.replace(plan.atoms)
-        except BaseException:
-            self.plan = old_plan
-            raise
-        await self._announce([api.atom for api in self.stack.apis if api not in old])
-
-    def _compile(self) -> Plan:
-        from agentm.extensions.loader import compile_plan
-
-        return compile_plan(self.config)
+        async with self._changing:
+            self._require_open()
+            # In the session's own folder, wherever the process has moved since.
+            plan, old_plan = _compile(structs.replace(self.config, cwd=self.cwd)), self.plan
+            plan = reduce(Plan.amended, old_plan.amendments, plan)
+            if vet:
+                vet(plan)
+            self.plan = plan
+            try:
+                added = await self.stack.replace(plan.atoms)
+            except BaseException:
+                self.plan = old_plan
+                raise
+        await self._announce(added)
 
     async def _announce(self, atoms: Sequence[Atom]) -> None:
         for atom in atoms:
@@ -143,7 +141,7 @@ class AgentSession:
         except BaseException:
             await stored.close()
             raise
-        self._open = True
+        self._open = self.runner.open = True
 
     def _choose_model(self) -> None:
         logged = None if self.config.provider else self.log.branch.choice
@@ -157,16 +155,23 @@ class AgentSession:
         self.stack.provider_of(self.model)
 
     async def shutdown(self) -> None:
-        self.interrupt()
-        async with self._running:
-            for child in list(self._children):
-                await child.shutdown()
-            await self.stack.close(self.stack.apis)
+        await self.runner.close()
+        async with self._changing, AsyncExitStack() as steps:  # the last pushed is done first
+            if self.parent:
+                steps.callback(self.parent._children.discard, self)
+            steps.push_async_callback(self._close_log)
+            steps.push_async_callback(self.stack.close, self.stack.apis)
+            for child in self._children:
+                steps.push_async_callback(child.shutdown)
+
+    async def _close_log(self) -> None:
         if self._open:
             self._open = False
             await self.log.stored.close()
-        if self.parent:
-            self.parent._children.discard(self)
+
+    def _require_open(self) -> None:
+        if not self._open:
+            raise AgentmError("the session is not open")
 
     async def __aenter__(self) -> Self:
         if not self._open:
@@ -184,6 +189,7 @@ class AgentSession:
         session_id: str | None = None,
         bare: bool = False,
     ) -> "AgentSession":
+        self._require_open()
         atoms = () if bare else self.plan.atoms
         if install:
             atoms += (Atom(ExtensionManifest("child", "0"), lambda api, _: install(api)),)
@@ -200,10 +206,10 @@ class AgentSession:
 
     @property
     def running(self) -> bool:
-        return self._running.locked()
+        return self.runner.running
 
     async def prompt(self, message: str | UserMessage) -> RunResult:
-        return await self._drive(lambda: self._accept(message, mid_run=False))
+        return await self.runner.run(lambda: self._accept(message, mid_run=False))
 
     async def resume(self) -> RunResult:
         async def reopen() -> None:
@@ -212,7 +218,7 @@ class AgentSession:
                 finished = isinstance(self.messages[-1], AssistantMessage)
                 await self.append(Continue("Go on." if finished else ""))
 
-        return await self._drive(reopen)
+        return await self.runner.run(reopen)
 
     async def stream(self, message: str | UserMessage) -> AsyncIterator[Notice]:
         """Prompt, and yield the tree's notices up to `RunEndEvent`. Leaving early interrupts."""
@@ -231,30 +237,10 @@ class AgentSession:
 
     async def step(self) -> bool:
         """Do the next thing that the log calls for, and say whether there is more to do."""
-        return await loop.step(self)
+        return await self.runner.step()
 
     def interrupt(self, stop: Stop | None = None) -> None:
-        if self._work and not self._work.cancelling():
-            self.interruption = stop or loop.INTERRUPTED
-            self._work.cancel()
-
-    async def _drive(self, begin: Callable[[], Awaitable[Answer | None]]) -> RunResult:
-        if not self._open:
-            raise AgentmError("the session is not open")
-        if self.running:
-            raise AgentmError("the session is already running; queue() adds input to a run")
-        caller = cast(asyncio.Task[Any], asyncio.current_task())
-        self.spent, first, cancels = Usage(), len(self.entries), caller.cancelling()
-        async with self._running:
-            # In a task of its own, so that `interrupt` does not cancel the caller.
-            self.interruption = loop.INTERRUPTED
-            self._work = asyncio.create_task(loop.run(self, begin))
-            stop = await loop.finish(self, self._work)
-        result = result_of(self.entries, first, stop, self.spent)
-        await self.bus.publish(RunEndEvent(self.id, result))
-        if caller.cancelling() > cancels:
-            raise asyncio.CancelledError
-        return result
+        self.runner.interrupt(stop)
 
     async def accept(self, message: str | UserMessage) -> Answer | None:
         """Log input, unless an atom answers it, and leave the running to `step`."""
@@ -305,6 +291,7 @@ class AgentSession:
         return self.stack.index["command"]
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
+        self._require_open()
         return (await answer_calls(self, [ToolCall(loop.new_call_id(), name, dict(arguments))]))[0]
 
     async def ask(self, question: Question) -> str | None:
@@ -320,15 +307,7 @@ class AgentSession:
         self.model, self.thinking = name, thinking
 
     async def complete(self, request: Request) -> AssistantMessage:
-        if (refusal := await loop.refusal_to_send(self, request)) is not None:
-            raise ProviderError(refusal)
-        began, reply = time.perf_counter(), None
-        try:
-            reply = await self.send(request, _ignore)
-            return reply
-        finally:
-            seconds = time.perf_counter() - began
-            await self.bus.publish(CompletionEvent(self.id, request.model, seconds, reply))
+        return await loop.complete(self, request)
 
     async def send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         """Send a request that has passed the gates, and charge it to the whole lineage."""
@@ -344,9 +323,11 @@ class AgentSession:
         return reply
 
 
+def _compile(config: AgentSessionConfig) -> Plan:
+    from agentm.extensions.loader import compile_plan
+
+    return compile_plan(config)
+
+
 def _as_message(message: str | UserMessage) -> UserMessage:
     return UserMessage((Text(message),)) if isinstance(message, str) else message
-
-
-async def _ignore(delta: Delta) -> None:
-    pass

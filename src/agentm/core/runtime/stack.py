@@ -1,12 +1,14 @@
 """A session's installed atoms, and which of their registrations win."""
 
+import asyncio
 import fnmatch
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, cast
 
 from agentm.core.abi.errors import ConfigError, Problem, UntrustedError
+from agentm.core.abi.events import Gate
 from agentm.core.abi.extension import T
 from agentm.core.abi.messages import AssistantMessage, Request
 from agentm.core.abi.ports import (
@@ -20,7 +22,7 @@ from agentm.core.abi.ports import (
 from agentm.core.abi.session_config import Atom
 from agentm.core.lib.calling import FAILURES, call, describe
 from agentm.core.lib.problems import problems_in, suggest
-from agentm.core.runtime.api import AtomAPI
+from agentm.core.runtime.api import AtomAPI, Registration
 from agentm.core.runtime.log import InMemorySessionManager
 
 if TYPE_CHECKING:
@@ -37,39 +39,55 @@ class Stack:
         self.session = session
         self.parent: Stack | None = session.parent.stack if session.parent else None
         self.apis: list[AtomAPI] = []
+        self._leaving: list[AtomAPI] = []  # their gates hold until the reload is sure to succeed
+        self._settled: dict[object, object] = {}
         self._memory = InMemorySessionManager()
 
     @cached_property
     def index(self) -> defaultdict[str, dict[Any, Any]]:
         """By kind and key: the last registration or, of hooks and wrappers, all in order."""
         index: defaultdict[str, dict[Any, Any]] = defaultdict(dict)
-        for api in self.apis:
-            for kind, key, value in api.registrations:
-                if kind in ("hook", "wrapper"):
-                    index[kind].setdefault(key, []).append(value)
-                else:
-                    index[kind][key] = value
+        for kind, key, value in self._registrations():
+            if kind in ("hook", "wrapper"):
+                index[kind].setdefault(key, []).append(value)
+            else:
+                index[kind][key] = value
         return index
 
-    def changed(self) -> None:
+    def _registrations(self) -> Iterator[Registration]:
+        for api in self._leaving:
+            hooks = (each for each in api.registrations if each.kind == "hook")
+            yield from (hook for hook in hooks if issubclass(hook.key, Gate))
+        for api in self.apis:
+            yield from api.registrations
+
+    def changed(self, *, ports: bool = True) -> None:
+        """Wrappers may hold state, so they are applied anew only if the ports changed too."""
         self.__dict__.pop("index", None)
+        if ports:
+            self._settled.clear()
 
     async def install(self, atoms: Sequence[Atom]) -> list[Problem]:
         """Become these atoms. One that is already here, with the same config, is kept as it is."""
-        unclaimed, apis, problems = list(self.apis), [], []
+        unclaimed: defaultdict[str, list[AtomAPI]] = defaultdict(list)
+        for old in self.apis:
+            unclaimed[old.atom.manifest.name].append(old)
+        apis, problems = [], []
         for atom in atoms:
-            same = (atom.install, atom.config)
-            if api := next((a for a in unclaimed if (a.atom.install, a.atom.config) == same), None):
-                unclaimed.remove(api)
+            same, namesakes = (atom.install, atom.config), unclaimed[atom.manifest.name]
+            if api := next((a for a in namesakes if (a.atom.install, a.atom.config) == same), None):
+                namesakes.remove(api)
             else:
                 api = AtomAPI(self.session, atom)
                 problems += await _attempt(atom, [partial(atom.install, api, atom.config)])
             apis.append(api)
+        for api in apis:
+            api.installed = True
         self.apis = apis
         self.changed()
         return problems
 
-    async def start(self, running: Sequence[AtomAPI] = ()) -> None:
+    async def start(self, running: Container[AtomAPI] = ()) -> None:
         """Start the new atoms, and tell those already running of the reload."""
         for api in self.apis:
             if problems := await _attempt(api.atom, api.reloads if api in running else api.starts):
@@ -78,29 +96,38 @@ class Stack:
         if not self.parent and (problems := self.missing_tools()):
             raise ConfigError(*problems)
 
-    async def replace(self, atoms: Sequence[Atom]) -> None:
-        """Install and start these in place of the present ones, or raise and change nothing."""
+    async def replace(self, atoms: Sequence[Atom]) -> list[Atom]:
+        """Install and start these and return the new ones, or raise and change nothing."""
         old = self.apis
         try:
-            if problems := await self.install(atoms):
+            problems = await self.install(atoms)
+            self._leaving = _without(old, self.apis)
+            if problems:
                 raise ConfigError(*problems)
-            await self.start(old)
+            await self.start(set(old))
+            return [api.atom for api in _without(self.apis, old)]
         except BaseException:
-            self.apis, old = old, self.apis
-            self.changed()
+            self.apis, self._leaving = old, _without(self.apis, old)
             raise
         finally:
-            await self.close([api for api in old if api not in self.apis])
+            dropped, self._leaving = self._leaving, []
+            self.changed()
+            await self.close(dropped)
 
     async def close(self, apis: Sequence[AtomAPI]) -> None:
+        """A cancellation cuts one clean-up short, and is raised when the others are done."""
+        cancellation = None
         for api in reversed(apis):
             while api.cleanups:
                 try:
                     await call(api.cleanups.pop())
+                except asyncio.CancelledError as error:
+                    cancellation = error
                 except FAILURES as error:
-                    await api.warn(
-                        f"{api.atom.manifest.name} failed to clean up: {describe(error)}"
-                    )
+                    name = api.atom.manifest.name
+                    await api.warn(f"{name} failed to clean up: {describe(error)}")
+        if cancellation:
+            raise cancellation
 
     def missing_tools(self) -> list[Problem]:
         tools = self.index["tool"]
@@ -118,12 +145,11 @@ class Stack:
     def port(self, port: "Port[T]") -> T:
         if self.parent and port in _BINDING_PORTS:
             return self.parent.port(port)
-        index = self.index
-        if port not in index["settled"]:
-            winner = index["port"][port] if port in index["port"] else self._default(port)
-            wrappers = index["wrapper"].get(port, ())
-            index["settled"][port] = reduce(lambda inner, wrap: wrap(inner), wrappers, winner)
-        return cast(T, index["settled"][port])
+        if port not in self._settled:
+            ports, wrappers = self.index["port"], self.index["wrapper"].get(port, ())
+            winner = ports[port] if port in ports else self._default(port)
+            self._settled[port] = reduce(lambda inner, wrap: wrap(inner), wrappers, winner)
+        return cast(T, self._settled[port])
 
     def resolve_model(self, name: str) -> Model:
         if self.parent and name not in self.index["model"]:
@@ -150,6 +176,11 @@ class Stack:
 
     async def _route(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         return await self.provider_of(request.model)(request, on_delta)
+
+
+def _without(apis: Sequence[AtomAPI], others: Sequence[AtomAPI]) -> list[AtomAPI]:
+    unwanted = set(others)
+    return [api for api in apis if api not in unwanted]
 
 
 async def _attempt(atom: Atom, steps: Iterable[Callable[[], object]]) -> list[Problem]:

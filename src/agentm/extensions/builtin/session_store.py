@@ -73,11 +73,13 @@ class _LogFile:
             self._synced = size
 
     async def close(self) -> None:
-        with suppress(StorageError):
-            await self.sync()
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-        self._descriptor, self._closed = None, True
+        try:
+            with suppress(StorageError):
+                await self.sync()
+        finally:
+            if self._descriptor is not None:
+                os.close(self._descriptor)
+            self._descriptor, self._closed = None, True
 
     def _begin(self) -> int:
         private_folder(self.path.parent)
@@ -99,9 +101,7 @@ class _LogFile:
         try:
             os.fsync(descriptor)
         except OSError:
-            self._closed = (
-                True  # the system has dropped the data, and a second try would not say so
-            )
+            self._closed = True  # the data is dropped, and a second try would not say so
             raise
         if not self._synced:  # the file's name must reach the disk too
             folder = os.open(self.path.parent, os.O_RDONLY)

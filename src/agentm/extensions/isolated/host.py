@@ -158,7 +158,7 @@ def _order(parent: AgentSession, job: Job, atoms: list[tuple[str, bytes]]) -> Or
     return Order(
         job,
         parent.id,
-        structs.replace(parent.plan, atoms=(), env=env),
+        structs.replace(parent.plan, atoms=(), amendments=(), env=env),
         atoms,
         sys.path,
         list(index["model"].values()),

@@ -1,0 +1,145 @@
+"""What stays in force while a stack changes, and what cannot get into its log."""
+
+import asyncio
+from contextlib import nullcontext
+
+import pytest
+from msgspec import structs
+
+from agentm.core.abi.errors import ConfigError
+from agentm.core.abi.events import Deny, Gate, InputEvent, ToolCallEvent, ToolResultEvent
+from agentm.core.abi.extension import ExtensionManifest
+from agentm.core.abi.messages import AssistantMessage, Text, ToolResult, UserMessage
+from agentm.core.abi.ports import StreamFn
+from agentm.core.abi.session_config import AgentSessionConfig, Atom
+from agentm.core.runtime.session import AgentSession
+from agentm.extensions.loader import compile_plan
+from agentm.testing import ScriptedModel, atom, call
+from support.atoms import write_atom
+
+REFUSE = "api.bus.subscribe(ToolCallEvent, lambda event: Deny('no'))"
+
+
+def ping():
+    return "pong"
+
+
+PING = atom(lambda api: api.register_tool(ping))
+
+
+async def test_a_guard_holds_until_the_reload_that_replaces_it_is_complete(start, project):
+    guard = write_atom(project, "guard", REFUSE)
+    outcomes = []
+
+    def install(api):
+        async def meanwhile():
+            outcomes.append((await api.session.call_tool("ping", {})).outcome)
+
+        api.on_reload(meanwhile)
+
+    session = await start(PING, atom(install), guard)
+    write_atom(project, "guard", "api.on_start(lambda: 1 / 0)")
+    with pytest.raises(ConfigError):
+        await session.reload()
+    write_atom(project, "guard", "pass")
+    await session.reload()
+    assert outcomes == ["refused", "refused"]
+    assert (await session.call_tool("ping", {})).outcome == "ok"
+
+
+async def test_reloads_at_once_take_turns(start, project):
+    guard = write_atom(project, "guard", REFUSE)
+    session = await start(PING, guard)
+    body = "async def fail():\n    await asyncio.sleep(0.01)\n    1 / 0\napi.on_start(fail)"
+    write_atom(project, "guard", body, "import asyncio")
+    ends = await asyncio.gather(session.reload(), session.reload(), return_exceptions=True)
+    assert [type(end) for end in ends] == [ConfigError, ConfigError]
+    assert (await session.call_tool("ping", {})).outcome == "refused"
+
+
+async def test_a_reload_stays_in_the_sessions_folder(start, project, tmp_path, monkeypatch):
+    write_atom(project / ".agentm" / "atoms", "guard", REFUSE)
+    monkeypatch.chdir(project)
+    session = await start(cwd=".", trust=True, extra_extensions=[PING])
+    monkeypatch.chdir(tmp_path)
+    await session.reload()
+    assert (await session.call_tool("ping", {})).outcome == "refused"
+
+
+async def test_a_reload_keeps_what_a_client_did_to_the_plan(project):
+    def install(api, config):
+        api.bus.subscribe(ToolCallEvent, lambda event: Deny("no"))
+
+    guard = Atom(ExtensionManifest("guard", "0"), install)
+    config = AgentSessionConfig(cwd=project, extensions=[PING], provider=ScriptedModel())
+    plan = compile_plan(config).amended(lambda atoms: (*atoms, guard))
+    async with await AgentSession.create(config, plan) as session:
+        await session.reload()
+        await session.reload()
+        assert session.plan.atoms.count(guard) == 1
+        assert (await session.call_tool("ping", {})).outcome == "refused"
+
+
+async def test_a_gate_hears_the_subclasses_of_its_event(start):
+    class SpendEvent(Gate, frozen=True):
+        pass
+
+    class RefundEvent(SpendEvent, frozen=True):
+        pass
+
+    session = await start(atom(lambda api: api.bus.subscribe(SpendEvent, lambda _: Deny("no"))))
+    assert await session.bus.judge(RefundEvent(session.id)) == Deny("no")
+
+
+async def test_a_wrapper_keeps_its_state_when_something_else_is_registered(start):
+    wrapped = []
+
+    def install(api):
+        api.wrap_port(StreamFn, lambda inner: wrapped.append(inner) or inner)
+        api.bus.subscribe(InputEvent, lambda _: api.bus.subscribe(InputEvent, print)())
+
+    session = await start(atom(install), script=["one", "two"])
+    await session.prompt("a")
+    await session.prompt("b")
+    assert len(wrapped) == 1
+
+
+async def test_asking_again_for_a_shared_resource_piles_nothing_up(start):
+    apis = []
+    await start(atom(apis.append))
+    assert {await apis[0].shared("key", lambda: nullcontext(7)) for _ in range(9)} == {7}
+    assert len(apis[0].cleanups) == 1
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda _: AssistantMessage((Text("hi"),), stop_reason="stop"),
+        lambda _: AssistantMessage("hi"),
+    ],
+)
+async def test_a_providers_malformed_reply_costs_one_run(start, reply):
+    session = await start(script=[reply, "fine"])
+    assert (await session.prompt("a")).reason == "error"
+    assert (await session.prompt("b")).text == "fine"
+
+
+@pytest.mark.parametrize("persist", [False, True])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda event: ToolResult("bare text"),
+        lambda event: structs.replace(event.result, content=["bare text"]),
+        lambda event: structs.replace(event.result, outcome="failed"),
+    ],
+)
+async def test_an_atoms_malformed_result_never_reaches_the_log(start, spoil, persist):
+    spoiling = atom(lambda api: api.bus.subscribe(ToolResultEvent, spoil))
+    session = await start(PING, spoiling, script=[call("ping"), "done"], persist=persist)
+    result = await session.prompt("go")
+    assert (result.text, result.messages[2].outcome) == ("done", "error")
+
+
+def test_bare_text_is_no_content():
+    with pytest.raises(TypeError, match=r"Text\("):
+        UserMessage("hello")
