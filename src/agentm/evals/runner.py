@@ -80,7 +80,8 @@ class Runner:
                 store(api)
 
         atoms = (Atom(ExtensionManifest("eval", "0.1.0", guard=True), install), *plan.atoms)
-        await session.start(structs.replace(plan, cwd=workspace, atoms=atoms))
+        # A reload, too, gives the arm's atoms and no others.
+        await session.start(structs.replace(plan, cwd=workspace).amended(lambda _: atoms))
         async with session:
             yield session
 

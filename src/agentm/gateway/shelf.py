@@ -8,8 +8,6 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 
-from msgspec import structs
-
 from agentm.core.abi.entries import Entry, Header
 from agentm.core.abi.errors import StorageError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
@@ -31,7 +29,7 @@ class Shelf:
         if not any(atom.manifest.name == "session_store" for atom in plan.atoms):
             return plan
         atom = Atom(ExtensionManifest("shelf", "0.1.0"), install)
-        return structs.replace(plan, atoms=(*plan.atoms, atom))
+        return plan.amended(lambda atoms: (*atoms, atom))
 
     def take(self, session_id: str) -> "_Log | None":
         return self._logs.pop(session_id, None)

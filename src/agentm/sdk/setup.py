@@ -57,12 +57,13 @@ class Setup(Struct, frozen=True, kw_only=True):
         if self.persist:
             return plan
         # A scenario's tracing writes files. One among `extensions` was asked for.
-        atoms = [
-            atom
-            for atom in plan.atoms
-            if not (atom.manifest.name == "observability" and atom.spec.origin.line)
-        ]
-        return structs.replace(plan, atoms=tuple(atoms))
+        return plan.amended(
+            lambda atoms: (
+                atom
+                for atom in atoms
+                if not (atom.manifest.name == "observability" and atom.spec.origin.line)
+            )
+        )
 
     def _without_scenario(self) -> list[AtomLike]:
         names = ["reply_check", "compaction", *(["observability"] if self.persist else [])]
