@@ -1,7 +1,5 @@
 """Lets the model write, replace and remove the project's atoms, each change with approval."""
 
-import ast
-import difflib
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,9 +10,7 @@ from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest, Session
 from agentm.core.abi.session_config import Plan
 from agentm.core.lib.documents import read_text
 from agentm.core.lib.home import replace_file
-from agentm.core.lib.problems import problem_from
-from agentm.extensions.loader import trust_if_harmless
-from agentm.extensions.validate import check_source
+from agentm.extensions.editing import checked_diff, require_trust
 
 
 class Config(Struct, frozen=True):
@@ -69,7 +65,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
             return None
         try:
             file = _changeable_file(session, event.arguments["name"])
-            diff = _checked_diff(file, event.arguments.get("source"))
+            diff = checked_diff(file, event.arguments.get("source"))
         except (ConfigError, ToolError) as error:
             return Deny(str(error))
         reason = f"It changes {file.relative_to(session.cwd)}, code that runs with all your rights."
@@ -107,34 +103,6 @@ def _changeable_file(session: Session, name: str) -> Path:
     return file
 
 
-def _checked_diff(file: Path, source: str | None) -> str:
-    """Checks that run none of the new code, since nobody has approved it yet."""
-    if source is None and not file.exists():
-        raise ToolError(f"there is no atom {file.stem}.")
-    if source is not None:
-        try:
-            names = {_bound_name(node) for node in ast.parse(source, str(file)).body}
-        except (SyntaxError, ValueError) as error:
-            raise ConfigError(problem_from(error, str(file))) from None
-        if not names >= {"MANIFEST", "install"}:
-            raise ToolError("an atom needs a MANIFEST and a function install(api, config).")
-        if problems := check_source(source, file):
-            raise ConfigError(*problems)
-    old = read_text(file) if file.exists() else ""
-    sides = (text.split("\n") if text else [] for text in (old, source))
-    diff = difflib.unified_diff(next(sides), next(sides), file.name, file.name, lineterm="")
-    return "\n".join(diff)
-
-
-def _bound_name(node: ast.stmt) -> str:
-    match node:
-        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
-            return name
-        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
-            return name
-    return ""
-
-
 async def _change(api: ExtensionAPI, file: Path, source: bytes | None) -> None:
     """Make the change and reload. If that fails, put back what was there."""
     session = api.session
@@ -148,8 +116,7 @@ async def _change(api: ExtensionAPI, file: Path, source: bytes | None) -> None:
         if source and not any(atom.file == str(file) for atom in plan.atoms):
             raise ToolError("this session would not load it.")
 
-    if session.env.trust is False or (not session.env.trust and trust_if_harmless(session.cwd)):
-        raise ToolError("this folder is not trusted. The user can run `agentm trust`.")
+    require_trust(session)
     before = file.read_bytes() if file.exists() else None
     if before is not None:
         api.catalog.keep(file)
