@@ -138,3 +138,11 @@ async def test_a_bad_change_changes_nothing(extending, project, oracle, change, 
     assert (result.is_error, asked.text) == (True, "1")
     assert words in result.text
     assert {file: file.read_text() for file in oracle.parent.iterdir()} == before
+
+
+async def test_an_atom_installed_in_the_projects_virtualenv_is_fixed(start, project, monkeypatch):
+    monkeypatch.setattr("sys.prefix", str(project / ".venv"))
+    installed = write(project / ".venv/lib/oracle.py", answering(1))
+    session = await start("agentm.extensions.builtin.catalog", SELF_EXTEND, installed, trust=True)
+    result = await session.call_tool("write_atom", {"name": "oracle", "source": answering(2)})
+    assert "not one of the project's atoms" in result.text

@@ -1,5 +1,6 @@
 """Lets the model write, replace and remove the project's atoms, each change with approval."""
 
+import sys
 from pathlib import Path
 
 from msgspec import Struct
@@ -7,7 +8,7 @@ from msgspec import Struct
 from agentm.core.abi.errors import ConfigError, ToolError
 from agentm.core.abi.events import Ask, Deny, ToolCallEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest, Session
-from agentm.core.abi.session_config import Plan
+from agentm.core.abi.session_config import Atom, Plan
 from agentm.core.lib.documents import read_text
 from agentm.core.lib.home import replace_file
 from agentm.extensions.editing import checked_diff, require_trust
@@ -81,10 +82,17 @@ def install(api: ExtensionAPI, config: Config) -> None:
 def _listing(session: Session) -> list[str]:
     lines = []
     for atom in session.plan.atoms:
-        changeable = atom.is_file and Path(atom.file).is_relative_to(session.cwd)
+        changeable = _is_the_projects(atom, session)
         kind = "guard" if atom.manifest.guard else "changeable" if changeable else "fixed"
         lines.append(f"{atom.manifest.name} {atom.manifest.version} ({kind})")
     return lines
+
+
+def _is_the_projects(atom: Atom, session: Session) -> bool:
+    """A virtualenv in the project holds the shipped scenarios' atoms, which are not its own."""
+    file, python = Path(atom.file), Path(sys.prefix).resolve()
+    installed = file.is_relative_to(python) and not session.cwd.is_relative_to(python)
+    return atom.is_file and file.is_relative_to(session.cwd) and not installed
 
 
 def _changeable_file(session: Session, name: str) -> Path:
@@ -96,8 +104,9 @@ def _changeable_file(session: Session, name: str) -> Path:
             continue
         if atom.manifest.guard:
             raise ToolError(f"{name} is a guard, which only a person can change.")
-        if not (atom.is_file and (file := Path(atom.file)).is_relative_to(session.cwd)):
+        if not _is_the_projects(atom, session):
             raise ToolError(f"{name} is not one of the project's atoms; choose another name.")
+        file = Path(atom.file)
     if file.resolve() != file:
         raise ToolError(f"{file} is reached through a link.")
     return file
