@@ -58,11 +58,14 @@ class Reaper:
 class LocalBashOperations:
     """Runs each command in a new bash.
 
-    What a command leaves running lives until `close`, or until this process dies.
+    What a command leaves running lives until `close`, or until this process dies; with
+    `leave_running`, it outlives both.
     """
 
-    def __init__(self, cwd: str, environment: Callable[[], Mapping[str, str]]) -> None:
-        self._cwd, self._environment = cwd, environment
+    def __init__(
+        self, cwd: str, environment: Callable[[], Mapping[str, str]], leave_running: bool = False
+    ) -> None:
+        self._cwd, self._environment, self._leave_running = cwd, environment, leave_running
         self._mark = f"AGENTM_SHELL_{os.urandom(6).hex()}"
         self._reaper: Reaper | None = None
         self._groups: dict[int, asyncio.Task[None] | None] = {}  # each with the task that tends it
@@ -72,11 +75,13 @@ class LocalBashOperations:
         return await self.run_program([shell, "-c", "--", command], on_output)
 
     async def run_program(self, command: Sequence[str], on_output: OnOutput) -> int:
-        self._reaper = self._reaper or Reaper(self._mark)
+        if not (self._reaper or self._leave_running):
+            self._reaper = Reaper(self._mark)
         serial = os.urandom(4).hex()
         process, output = self._spawn(command, serial)
         self._groups[process.pid] = None
-        self._reaper.watch(*self._groups)
+        if self._reaper:
+            self._reaper.watch(*self._groups)
         exited = asyncio.ensure_future(in_thread(process.wait))
         try:
             while not exited.done() and (data := await _next_output(output, exited)) is not None:

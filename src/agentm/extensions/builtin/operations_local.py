@@ -19,9 +19,11 @@ class Config(Struct, frozen=True):
     Args:
         pass_env: Variables that the shell gets although they look like credentials, by name or
             by a pattern such as `AWS_*`.
+        leave_running: Let what a finished command started, such as a server, outlive the session.
     """
 
     pass_env: tuple[str, ...] = ()
+    leave_running: bool = False
 
 
 MANIFEST = ExtensionManifest(
@@ -66,6 +68,8 @@ class LocalOperations(NamedTuple):
 
 def install(api: ExtensionAPI, config: Config) -> None:
     cwd = str(api.session.cwd)
-    bash = LocalBashOperations(cwd, lambda: shell_environment(api.session, config.pass_env))
+    bash = LocalBashOperations(
+        cwd, lambda: shell_environment(api.session, config.pass_env), config.leave_running
+    )
     api.register_port(Operations, LocalOperations(LocalFileOperations(cwd), bash))
     api.defer(bash.close)
