@@ -18,16 +18,16 @@ from agentm.core.abi.events import (
     WarningEvent,
 )
 from agentm.core.abi.messages import AssistantMessage, ToolResult, UserMessage
-from agentm.core.lib.approving import call_summary
+from agentm.core.lib.approving import Children, call_summary
 from agentm.core.lib.printable import one_line
 from agentm.core.runtime.session import AgentSession
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def show_activity(session: AgentSession) -> None:
+def show_activity(session: AgentSession, children: Children) -> None:
     def on_entry(event: EntryEvent) -> None:
-        indent = "" if event.session == session.id else "    "
+        indent = "" if event.session == session.id else f"  {children.get(event.session, ' ')} "
         match event.entry.record:
             case AssistantMessage() as reply if reply.calls and reply.text.strip():
                 tell(indent + one_line(reply.text, 400))

@@ -13,9 +13,10 @@ from agentm.cli import COMMANDS, console, one_shot, options
 from agentm.cli.options import flag_atom
 from agentm.cli.prompt_input import read_prompt
 from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.events import EntryEvent
 from agentm.core.abi.messages import ThinkingLevel, UserMessage
 from agentm.core.abi.session_config import AgentSessionConfig
-from agentm.core.lib.approving import approver_for
+from agentm.core.lib.approving import Children, approver_for
 from agentm.core.lib.home import agentm_home
 from agentm.core.lib.session_files import find_session, read_header
 from agentm.core.runtime.session import AgentSession
@@ -122,14 +123,16 @@ async def _run_once(
     config: AgentSessionConfig, message: UserMessage | None, mode: Mode, deltas: bool, yes: bool
 ) -> int:
     user = console.ask if console.has_terminal() else None
-    approver = approver_for(user, yes=yes)
+    children = Children()
+    approver = approver_for(user, yes=yes, children=children)
 
     async def start(trust: bool | None) -> AgentSession:
         session = AgentSession(structs.replace(config, trust=trust, user=user, approver=approver))
+        session.bus.subscribe(EntryEvent, children.hear, scope="tree")
         if mode == "json":
             one_shot.show_events(session, deltas=deltas)
         else:
-            one_shot.show_activity(session)
+            one_shot.show_activity(session, children)
         await session.start()
         return session
 

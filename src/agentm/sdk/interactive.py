@@ -9,14 +9,15 @@ from typing import Any
 
 from msgspec import structs
 
-from agentm.core.abi.events import Ask, Deny, ToolCallEvent
+from agentm.core.abi.events import Ask, Deny, EntryEvent, ToolCallEvent
 from agentm.core.abi.extension import Command
 from agentm.core.abi.messages import UserMessage
 from agentm.core.abi.ports import Approver, Question, User
 from agentm.core.abi.session_config import Origin
-from agentm.core.lib.approving import approver_for
+from agentm.core.lib.approving import Children, approver_for
 from agentm.core.lib.configs import typed
 from agentm.core.lib.home import agentm_home
+from agentm.core.runtime.session import AgentSession
 from agentm.sdk import background
 from agentm.sdk.agent import Agent
 from agentm.sdk.relay import answer_of
@@ -95,7 +96,7 @@ class _AgentBackend:
         setup = structs.replace(agent._current_setup(), commands=True)
         async with self._opening:
             session = await self._held.enter_async_context(agent._conversation.held(setup))
-            approver = self._surroundings.approver = self._approver(user)
+            approver = self._surroundings.approver = self._approver(user, session)
             session.config = structs.replace(session.config, approver=approver)
             self._local = LocalBackend(session)
             self._held.push_async_callback(self._local.close)
@@ -111,9 +112,11 @@ class _AgentBackend:
             await self._held.aclose()
         self._surroundings.clear()
 
-    def _approver(self, user: User) -> Approver | None:
+    def _approver(self, user: User, session: AgentSession) -> Approver | None:
         if (approve := self._agent.approve) is None:
-            return approver_for(user)
+            children = Children()
+            self._held.callback(session.bus.subscribe(EntryEvent, children.hear, scope="tree"))
+            return approver_for(user, children=children)
 
         async def ask(call: ToolCallEvent, asks: Iterable[Ask]) -> bool | Deny:
             return await answer_of(partial(approve, call_of(call))) is True

@@ -23,7 +23,7 @@ from agentm.core.abi.events import (
 from agentm.core.abi.messages import Text, UserMessage
 from agentm.core.abi.ports import User
 from agentm.core.abi.session_config import AgentSessionConfig
-from agentm.core.lib.approving import approver_for
+from agentm.core.lib.approving import Children, approver_for
 from agentm.core.lib.calling import FAILURES, describe
 from agentm.core.lib.commands import parse_command
 from agentm.core.runtime.session import AgentSession
@@ -62,6 +62,7 @@ class LocalBackend:
         self._held: deque[UserMessage] = deque()
         self._job: asyncio.Task[None] | None = None
         self._steered = False
+        self._children = Children()
         self._typed: tuple[str, object] | None = None  # the session and text of a `!command`
         self._stale = asyncio.Event()
         self._measuring: asyncio.Task[None] | None = None
@@ -122,7 +123,9 @@ class LocalBackend:
 
     def _attended(self, config: AgentSessionConfig) -> AgentSessionConfig:
         """With the terminal as its user, and as its approver unless it came with one."""
-        others = self._config.approver or approver_for(self._user, yes=self._yes)
+        others = self._config.approver or approver_for(
+            self._user, yes=self._yes, children=self._children
+        )
         assert others  # since there is a user
 
         async def approve(call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
@@ -231,6 +234,7 @@ class LocalBackend:
     # Output
 
     def _relay(self, event: Notice) -> None:
+        self._children.hear(event)
         if isinstance(event, _SHOWN):
             self._listen(event)
             if self.session and not isinstance(event, DeltaEvent | ToolOutputEvent):

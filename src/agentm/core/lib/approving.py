@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from agentm.core.abi.events import Ask, Deny, ToolCallEvent
+from agentm.core.abi.entries import Note
+from agentm.core.abi.events import Ask, Deny, EntryEvent, Notice, ToolCallEvent
 from agentm.core.abi.ports import Approver, Question, User
 from agentm.core.lib.json import encode
 from agentm.core.lib.previews import proposed_diff
@@ -14,7 +15,19 @@ from agentm.core.lib.printable import one_line
 YES, NO, EXPLAIN = "Yes", "No", "No, and tell the model why"
 
 
-def approver_for(user: User | None, *, yes: bool = False) -> Approver | None:
+class Children(dict[str, str]):
+    """The agent that each child session runs, learnt from the notices of the whole tree."""
+
+    def hear(self, event: Notice) -> None:
+        if isinstance(event, EntryEvent):
+            match event.entry.record:
+                case Note("delegate", {"session": str(session), "agent": str(agent)}):
+                    self[session] = agent
+
+
+def approver_for(
+    user: User | None, *, yes: bool = False, children: Children | None = None
+) -> Approver | None:
     """With `yes`, only what needs a person is asked. "Always" lasts as long as the approver."""
     allowed: set[str] = set()
 
@@ -27,7 +40,10 @@ def approver_for(user: User | None, *, yes: bool = False) -> Approver | None:
         rules = list(dict.fromkeys(ask.rule for ask in asks))
         lasting = all(rules) and not any(ask.needs_person for ask in asks)
         always = [f"Always, in this session: {', '.join(rules)}"] if lasting else []
-        text = f"Allow {call.name}? {' '.join(ask.reason for ask in asks)}"
+        asker = (
+            f" for the agent {agent}" if children and (agent := children.get(call.session)) else ""
+        )
+        text = f"Allow {call.name}{asker}? {' '.join(ask.reason for ask in asks)}"
         answer = await user(Question(text, _exactly(call, asks), (YES, *always, NO, EXPLAIN)))
         if answer in always:
             allowed.update(rules)
