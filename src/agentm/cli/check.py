@@ -10,6 +10,9 @@ import typer
 from agentm.authoring.check import check_target
 from agentm.cli import MISUSED, options
 from agentm.cli.console import print_json, say, with_trust
+from agentm.core.lib.home import agentm_home
+from agentm.core.lib.problems import collecting
+from agentm.core.lib.user_config import read_config
 
 app = options.new_app()
 
@@ -24,7 +27,7 @@ def check(
 ) -> None:
     """Find every problem of a scenario, or of an atom, manifest, agent or skill file.
 
-    With no argument, checks `local` and each of the project's scenarios. Calls no model.
+    With no argument, checks `local`, the project's scenarios and your settings. Calls no model.
     """
     problems = asyncio.run(
         with_trust(
@@ -34,6 +37,12 @@ def check(
             trust,
         )
     )
+    with collecting(problems):
+        if not (target or scenario) and "terminal" in read_config(agentm_home()).values:
+            from agentm.terminal.settings import read_settings  # slow to import
+
+            read_settings(agentm_home())
+    problems = list(dict.fromkeys(problems))
     if as_json:
         print_json(problems)
     else:

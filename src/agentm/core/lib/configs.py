@@ -16,6 +16,10 @@ from agentm.core.lib.signatures import from_json
 T = TypeVar("T")
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_FIXES = {
+    r"Expected `str\b.*got `[bif]": "Put the value in quotes.",
+    r"Expected `array\b.*got `str": "Write it as a list, in [brackets].",
+}
 _RECORDS = (types.StructType, types.DataclassType, types.TypedDictType)
 _shape_of: Callable[[Any], types.Type] = lru_cache(1024)(types.type_info)
 
@@ -29,9 +33,7 @@ def typed(written: Any, kind: type[T], origin: Origin, subject: str) -> T:
     except msgspec.ValidationError as error:
         message = str(error).replace("`$.", "`")
         about = "".join(re.findall(r"(\w+)(?:\[.*\])?`$", message))
-        fix = (
-            "Put the value in quotes." if re.match(r"Expected `str\b.*got `[bif]", message) else ""
-        )
+        fix = next((fix for pattern, fix in _FIXES.items() if re.match(pattern, message)), "")
         raise ConfigError(origin.problem(f"{subject}: {message}", about=about, fix=fix)) from None
 
 
@@ -52,6 +54,7 @@ def _misspelt(value: Any, kind: types.Type, origin: Origin, subject: str) -> Ite
             children = [(item, kind.item_type) for item in value]
         case types.DictType() if isinstance(value, Mapping):
             children = [(item, kind.value_type) for item in value.values()]
+            yield from _bare_texts(value, kind.value_type, origin, subject)
         case _ if isinstance(kind, _RECORDS) and isinstance(value, Mapping):
             fields = {field.encode_name: field.type for field in kind.fields}
             children = [(item, fields[key]) for key, item in value.items() if key in fields]
@@ -61,6 +64,15 @@ def _misspelt(value: Any, kind: types.Type, origin: Origin, subject: str) -> Ite
                     yield origin.problem(f"{subject}: unknown key {key!r}", about=key, fix=fix)
     for child, child_kind in children:
         yield from _misspelt(child, child_kind, origin, subject)
+
+
+def _bare_texts(
+    tables: Mapping[Any, Any], kind: types.Type, origin: Origin, subject: str
+) -> Iterator[Problem]:
+    """Text where a table belongs. msgspec would not say under which key."""
+    if isinstance(kind, (types.DictType, *_RECORDS)):
+        for key in (str(key) for key, item in tables.items() if isinstance(item, str)):
+            yield origin.problem(f"{subject}: {key!r} takes keys, not text", about=key)
 
 
 def expanded(value: Any, env: Environment, origin: Origin) -> Any:

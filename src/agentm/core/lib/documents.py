@@ -57,6 +57,15 @@ def parse_yaml(text: str, file: str) -> Document:
         raise ConfigError(Problem(f"broken YAML: {str(error).splitlines()[0]}", file)) from None
 
 
+def pasting_fix(broken: str) -> str:
+    """For text that does not parse: what copying from a page or a chat has left in it, if any."""
+    if broken.lstrip().startswith("```"):
+        return "Remove the lines of ``` around the text."
+    if "\xa0" in broken:
+        return "The text has non-breaking spaces, as from a web page. Replace them with spaces."
+    return ""
+
+
 def _check_depth(events: "Iterator[yaml.Event]", file: str) -> None:
     """Ahead of composing, which recurses in C."""
     import yaml
@@ -91,8 +100,8 @@ def _syntax_problem(error: "yaml.MarkedYAMLError", text: str, file: str) -> Prob
     line = "".join(text.split("\n")[index : index + 1])
     if "\t" in line:
         fix = "Indent with spaces, not tabs."
-    elif "\xa0" in text:
-        fix = "The text has non-breaking spaces, as from a web page. Replace them with spaces."
+    elif pasted := pasting_fix(text):
+        fix = pasted
     elif error.context_mark and error.context_mark.line != index:
         fix = f"Check the indentation, quotes and brackets from line {error.context_mark.line + 1}."
     else:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import Origin
 from agentm.core.lib.configs import typed
-from agentm.core.lib.documents import read_text
+from agentm.core.lib.documents import pasting_fix, read_text
 from agentm.core.lib.problems import suggest
 
 T = TypeVar("T")
@@ -66,4 +66,6 @@ def _parse(text: str, file: str) -> dict[str, Any]:
         line = re.match(r"line (\d+)", place)
         fix = 'Write text in quotes, as in model = "name", and each key or [table] once.'
         number = int(line[1]) if line else text.rstrip().count("\n") + 1
-        raise ConfigError(Problem(f"broken TOML: {message}", file, number, fix)) from None
+        raise ConfigError(
+            Problem(f"broken TOML: {message}", file, number, pasting_fix(text) or fix)
+        ) from None
