@@ -126,3 +126,20 @@ def test_the_schema_takes_the_shipped_manifests_and_refuses_a_misspelt_config(ru
     assert not validator.is_valid(
         {"extensions": [{"module": "allowlist", "config": {"denny": []}}]}
     )
+
+
+def test_new_does_not_hide_a_shipped_scenario(run, project):
+    done = run("new", "scenario", "local")
+    assert (done.returncode, "shipped scenario" in done.stderr) == (2, True)
+    assert not (project / ".agentm").exists()
+
+
+def test_a_new_atom_is_marked_as_the_guard_that_it_is(run):
+    run("new", "atom", "tidy")
+    assert run("list-extensions", "tidy").stdout.startswith("tidy (project, guard)\n")
+
+
+def test_one_atom_or_scenario_can_be_named(run):
+    assert "\n    timeout_seconds: " in run("list-extensions", "tool_bash").stdout
+    assert "Did you mean 'tool_bash'?" in run("list-extensions", "bash").stderr
+    assert run("explain", "chatbot").stdout.startswith("Scenario chatbot,")

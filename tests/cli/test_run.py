@@ -220,3 +220,32 @@ def test_python_dash_m_imports_nothing_from_the_project(run, project):
     write(project / "difflib.py", "open('ran', 'w')")
     assert "Did you mean" in run("go", "--scenario", "locl").stderr
     assert not (project / "ran").exists()
+
+
+@pytest.mark.parametrize("word", ["help", "version"])
+def test_a_plea_for_help_is_not_sent_to_the_model(run, server, word):
+    done = run(word)
+    assert (done.returncode, f"`agentm --{word}`" in done.stderr, server.requests) == (2, True, [])
+
+
+@pytest.mark.parametrize("isolation", ["none", "process"])
+def test_a_child_is_named_when_it_asks_and_acts(server, project, isolation):
+    header = f"name: scout\ndescription: Looks\nisolation: {isolation}"
+    write(project / ".agentm/agents/scout.md", f"---\n{header}\n---\nLook.")
+    delegate = call("delegate", agent="scout", task="look")
+    server.replies.extend([delegate, call("bash", command="true"), "Seen.", "Done."])
+    with pexpect.spawn(AGENTM[0], [*AGENTM[1:], "go"], cwd=project, timeout=20) as tty:
+        tty.expect_exact("Allow bash for the agent scout? ")
+        tty.expect_exact(" > ")
+        tty.sendline("y")
+        tty.expect_exact("scout > bash true")
+        tty.expect_exact("Done.")
+
+
+def test_a_slash_command_is_not_taken_for_a_misspelt_subcommand(run):
+    assert "not a command here" not in run("/undo").stderr
+
+
+def test_replay_takes_the_latest_session(run):
+    run("hello there", script=["Hi"])
+    assert run("replay").stdout == "No difference in 1 turn.\n"

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from agentm.core.abi.errors import ConfigError, Problem
-from agentm.extensions.places import shipped_atoms
+from agentm.extensions.places import SHIPPED_SCENARIOS, shipped_atoms
 
 _ATOM = '''"""Counts words, and keeps the model from force-pushing."""
 
@@ -24,7 +24,7 @@ class Config:
     forbidden: str = "push --force"
 
 
-MANIFEST = ExtensionManifest(name="NAME", version="0.1.0", config=Config)
+MANIFEST = ExtensionManifest(name="NAME", version="0.1.0", config=Config, guard=True)
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
@@ -98,6 +98,8 @@ def atom_files(name: str) -> dict[Path, str]:
 def scenario_files(name: str) -> dict[Path, str]:
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,49}", name):
         raise _bad_name(name, "_ or -")
+    if any((folder / name).is_dir() for folder in SHIPPED_SCENARIOS):
+        raise ConfigError(f"{name} is the name of a shipped scenario; choose another")
     files = {
         "scenarios/NAME/manifest.yaml": _SCENARIO,
         "tests/test_NAME_scenario.py": _SCENARIO_TEST,

@@ -1,6 +1,9 @@
 """`agentm explain`."""
 
 import asyncio
+from typing import Annotated
+
+import typer
 
 from agentm.authoring.explain import AtomView, Explanation, explain
 from agentm.cli import options
@@ -13,6 +16,7 @@ app = options.new_app()
 
 @app.command(name="explain")
 def main(
+    name: Annotated[str | None, typer.Argument(metavar="[SCENARIO]", hidden=True)] = None,
     scenario: options.Scenario = None,
     extension: options.Extensions = None,
     tools: options.Tools = None,
@@ -25,7 +29,7 @@ def main(
     found = asyncio.run(
         with_trust(
             lambda trust: explain(
-                options.stack_config(scenario, extension, trust, tools, allow, read_only)
+                options.stack_config(name or scenario, extension, trust, tools, allow, read_only)
             ),
             trust,
         )

@@ -27,8 +27,10 @@ def read_prompt(
 
 def _refuse_misspelt_command(words: Sequence[str]) -> None:
     """`agentm list-extension` should not be paid for as a prompt."""
-    if len(words) == 1 and " " not in words[0] and (near := nearest(words[0], COMMANDS, 0.85)):
-        fix = f"Did you mean `agentm {near} ...`? To send it as a prompt, use -p."
+    meant = {"help": "--help", "version": "--version"} | {name: f"{name} ..." for name in COMMANDS}
+    is_word = len(words) == 1 and " " not in words[0] and not words[0].startswith("/")
+    if is_word and (near := nearest(words[0], meant, 0.85)):
+        fix = f"Did you mean `agentm {meant[near]}`? To send it as a prompt, use -p."
         raise ConfigError(Problem(f"{words[0]!r} is not a command here", fix=fix))
 
 

@@ -20,7 +20,9 @@ app = options.new_app()
 
 @app.command(name="replay")
 def main(
-    session: Annotated[str, typer.Argument(help="A session's id, or the path of its log.")],
+    session: Annotated[
+        str | None, typer.Argument(help="An id or a log's path. By default, this folder's latest.")
+    ] = None,
     scenario: options.Scenario = None,
     extension: options.Extensions = None,
     tools: options.Tools = None,
@@ -33,8 +35,9 @@ def main(
 
     Shows the first point where it would now differ, and then exits with 1.
     """
-    path = Path(session)
-    stored = read_session(path if path.is_file() else find_session(agentm_home(), session, Path()))
+    path = Path(session or "")
+    path = path if path.is_file() else find_session(agentm_home(), session, Path.cwd())
+    stored = read_session(path)
     entries = branch_of(stored.entries, len(stored.entries))
 
     async def attempt(trust: bool | None) -> Difference | None:
