@@ -139,6 +139,19 @@ def test_a_new_atom_is_marked_as_the_guard_that_it_is(run):
     assert run("list-extensions", "tidy").stdout.startswith("tidy (project, guard)\n")
 
 
+def test_check_takes_the_name_of_an_atom(run, project):
+    write_atom(project / ".agentm/atoms", "idle", "def gate(event): pass")
+    assert "gate is never used" in run("--debug", "check", "idle", "--trust").stdout
+
+
+def test_explain_shows_an_agent(run, project):
+    header = "---\nname: scout\ndescription: Looks\ntools: ls\n---\n"
+    write(project / ".agentm/agents/scout.md", f"{header}Look around.")
+    found = json.loads(run("explain", "--agent", "scout", "--json").stdout)
+    assert found["prompt"].startswith("Look around.")
+    assert [tool["name"] for tool in found["tools"] if tool["offered"]] == ["ls"]
+
+
 def test_one_atom_or_scenario_can_be_named(run):
     assert "\n    timeout_seconds: " in run("list-extensions", "tool_bash").stdout
     assert "Did you mean 'tool_bash'?" in run("list-extensions", "bash").stderr

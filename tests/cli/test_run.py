@@ -246,6 +246,13 @@ def test_a_slash_command_is_not_taken_for_a_misspelt_subcommand(run):
     assert "not a command here" not in run("/undo").stderr
 
 
+def test_a_run_with_a_schema_is_listed_and_replayed(run, project):
+    write(project / "any.json", '{"type": "object"}')
+    run("count them", "--output-schema", "any.json", script=["{}"])
+    assert "count them" in run("sessions", "list").stdout
+    assert run("replay", "--output-schema", "any.json").stdout == "No difference in 1 turn.\n"
+
+
 def test_replay_takes_the_latest_session(run):
     run("hello there", script=["Hi"])
     assert run("replay").stdout == "No difference in 1 turn.\n"

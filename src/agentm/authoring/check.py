@@ -29,6 +29,9 @@ async def check_target(target: str | None, config: AgentSessionConfig) -> list[P
     cwd, home = places.env.project, places.home
     if target and _is_read_by_every_run((cwd / target).resolve(), cwd, home.resolve()):
         target = None
+    if target and not any(found.name == target for found in places.scenarios()):
+        atoms = (*places.project_atoms, *places.user_atoms)
+        target = next((str(file) for file in atoms if file.stem == target), target)
     if target and target.lower().endswith(".md"):
         file = (cwd / target).resolve()
         return (skill_problems if file.name.lower() == "skill.md" else agent_problems)(

@@ -29,6 +29,8 @@ FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 
 def main() -> NoReturn:
     name, arguments = "", sys.argv[1:]
+    if arguments[:1] == ["--debug"]:
+        arguments.insert(1, arguments.pop(0))
     if arguments and arguments[0] in COMMANDS:
         name, *arguments = arguments
     launch(f"agentm.cli.{name.replace('-', '_') or 'run'}", f"agentm {name}".strip(), arguments)

@@ -19,6 +19,7 @@ def main(
     name: Annotated[str | None, typer.Argument(metavar="[SCENARIO]", hidden=True)] = None,
     scenario: options.Scenario = None,
     extension: options.Extensions = None,
+    agent: options.Agent = None,
     tools: options.Tools = None,
     allow: options.Allow = None,
     read_only: options.ReadOnly = False,
@@ -26,14 +27,13 @@ def main(
     as_json: options.AsJson = False,
 ) -> None:
     """Show the stack that a run would have: its atoms in order, its tools and its prompt."""
-    found = asyncio.run(
-        with_trust(
-            lambda trust: explain(
-                options.stack_config(name or scenario, extension, trust, tools, allow, read_only)
-            ),
-            trust,
-        )
-    )
+    acting = options.flag_atom("--agent", "agents", agent=agent)
+
+    async def attempt(trust: bool | None) -> Explanation:
+        flags = (extension, trust, tools, allow, read_only)
+        return await explain(options.stack_config(name or scenario, *flags, *acting))
+
+    found = asyncio.run(with_trust(attempt, trust))
     if as_json:
         print_json(found)
     else:

@@ -42,6 +42,10 @@ Allow = Annotated[
 ReadOnly = Annotated[
     bool, typer.Option("--read-only", help="Refuse every tool that can change anything.")
 ]
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Act as this agent.")]
+OutputSchema = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Answer in JSON that fits this schema.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -62,6 +66,7 @@ def stack_config(
     tools: str | None = None,
     allow: list[str] | None = None,
     read_only: bool = False,
+    *more: AtomSpec,
 ) -> AgentSessionConfig:
     """The stack that the shared options describe."""
     allowed = None if tools is None else tools.replace(",", " ").split()
@@ -70,6 +75,7 @@ def stack_config(
         *flag_atom("--tools", "allowlist", allow=allowed),
         *flag_atom("--allow", "permissions", allow=allow),
         *[AtomSpec("agentm.extensions.builtin.read_only", {}, Origin("--read-only"))] * read_only,
+        *more,
     ]
     return AgentSessionConfig(
         scenario=scenario or DEFAULT_SCENARIO, extra_extensions=extras, trust=trust, persist=True

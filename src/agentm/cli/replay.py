@@ -28,6 +28,7 @@ def main(
     tools: options.Tools = None,
     allow: options.Allow = None,
     read_only: options.ReadOnly = False,
+    output_schema: options.OutputSchema = None,
     trust: options.Trust = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -39,11 +40,12 @@ def main(
     path = path if path.is_file() else find_session(agentm_home(), session, Path.cwd())
     stored = read_session(path)
     entries = branch_of(stored.entries, len(stored.entries))
+    shaped = options.flag_atom("--output-schema", "structured_output", file=output_schema)
 
     async def attempt(trust: bool | None) -> Difference | None:
         name = scenario or stored.header.scenario
         return await replay(
-            entries, options.stack_config(name, extension, trust, tools, allow, read_only)
+            entries, options.stack_config(name, extension, trust, tools, allow, read_only, *shaped)
         )
 
     difference = asyncio.run(with_trust(attempt, trust))

@@ -43,7 +43,7 @@ def run(
     ] = False,
     model: options.ModelName = None,
     thinking: Annotated[ThinkingLevel | None, typer.Option(help="How hard to think.")] = None,
-    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Act as this agent.")] = None,
+    agent: options.Agent = None,
     tools: options.Tools = None,
     allow: options.Allow = None,
     read_only: options.ReadOnly = False,
@@ -53,9 +53,7 @@ def run(
     max_tokens: Annotated[int | None, typer.Option(min=1, help="Cap the tokens.")] = None,
     max_cost: Annotated[float | None, typer.Option(metavar="USD", help="Cap the cost.")] = None,
     max_seconds: Annotated[float | None, typer.Option(help="Cap the time.")] = None,
-    output_schema: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Answer in JSON that fits this schema.")
-    ] = None,
+    output_schema: options.OutputSchema = None,
     resume: Annotated[
         str | None, typer.Option("--resume", "-r", metavar="ID", help="Go on with a session.")
     ] = None,

@@ -64,6 +64,9 @@ def list_sessions(
         tell("There are no sessions yet." if everywhere else "No sessions here; try --all.")
 
 
+app.command("list", hidden=True)(list_sessions)
+
+
 @app.command()
 def search(
     words: Annotated[list[str], typer.Argument(metavar="WORD...")],
