@@ -92,11 +92,20 @@ async def test_two_healthy_periods_have_no_suspect(open_case, tmp_path):
     assert "No service changed" in (await session.call_tool("rank_services", {})).text
 
 
+async def test_an_empty_period_is_not_taken_for_a_healthy_one(open_case, tmp_path):
+    shutil.copy(CASE / "normal_traces.parquet", tmp_path)
+    (tmp_path / "abnormal_traces.csv").write_text(SPANS)
+    result = await (await open_case(tmp_path)).call_tool("rank_services", {})
+    assert result.is_error and "rows in both periods" in result.text
+
+
 async def test_csv_as_a_spreadsheet_saves_it_keeps_its_ids(open_case, tmp_path):
-    text = f"{SPANS.upper()}007,1e5,,GET, cart ,1500\n,,,,,\n\n".replace(",", ";")
+    text = f"Time,{SPANS.upper()}2026-01-05T10:00:00+01:00,007,1e5,,GET, cart ,1500\n,,,,,,\n\n"
+    text = text.replace(",", ";")
     (tmp_path / "Normal_Traces.CSV").write_text(text, "utf-8-sig", newline="\r\n")
     found = await query(await open_case(tmp_path), "FROM normal_traces")
-    assert found.text.splitlines()[1:] == ["007 | 1e5 | NULL | GET | cart | 1500.0", "(1 row)"]
+    row = "2026-01-05 09:00:00 | 007 | 1e5 | NULL | GET | cart | 1500.0"
+    assert found.text.splitlines()[1:] == [row, "(1 row)"]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +115,8 @@ async def test_csv_as_a_spreadsheet_saves_it_keeps_its_ids(open_case, tmp_path):
         ({"a.parquet": "not Parquet at all"}, "a.parquet"),
         ({"a.csv": "x\n1\n", "A.parquet": ""}, "the same table"),
         ({"normal_traces.csv": "span_id,ms\n1,2\n"}, "no column trace_id"),
-        ({"normal_traces.csv": f"{SPANS}t,s,,GET,cart,12ms\n"}, "12ms"),
+        ({"normal_traces.csv": f"{SPANS}t,s,,GET,cart,12ms\n"}, "duration has 12ms"),
+        ({"normal_traces.csv": f"time,{SPANS}01/02/2026 09:00:00,t,s,,GET,a,1\n"}, "01/02/2026"),
     ],
 )
 async def test_a_bad_folder_stops_the_start(open_case, project, files, complaint):

@@ -47,6 +47,11 @@ class Case:
             self._facts[sql] = (await self._engine.run(sql, 10 * self.limits.seconds)).rows
         return self._facts[sql]
 
+    async def size(self, table: str) -> int:
+        """The rows of a table, and 0 if there is no such table."""
+        sql = f"SELECT count(*) FROM {identifier(table)}"
+        return int((await self.facts(sql))[0][0]) if table in self.tables else 0
+
     async def services(self) -> set[str]:
         names: set[str] = set()
         for table, columns in self.tables.items():

@@ -1,5 +1,6 @@
 """What is measured in each period, normal and abnormal, before the two are compared."""
 
+import math
 from typing import NamedTuple
 
 from .case import Case
@@ -22,7 +23,7 @@ WITH spans AS MATERIALIZED (
       AS name,
     duration::DOUBLE / 1e6 AS ms, coalesce({failed}, false) AS failed
   FROM {table}
-  WHERE hash(trace_id) % {step} = 0 AND service_name IS NOT NULL AND duration IS NOT NULL
+  WHERE hash(trace_id) % {step} = 0 AND service_name IS NOT NULL AND isfinite(duration::DOUBLE)
 )"""
 
 # A span whose parent is local and whose only child is remote is a client's: the time that the
@@ -53,8 +54,8 @@ _REQUEST = "SELECT coalesce(median(ms), 0) FROM spans WHERE parent NOT IN (SELEC
 _LOGS = """
 SELECT service_name::VARCHAR,
   CASE WHEN regexp_matches(level::VARCHAR, '(?i)^(err|fatal|severe|crit|panic)')
-    THEN left(trim(regexp_replace(regexp_replace(left(coalesce(message::VARCHAR, '?'), 400),
-      '[\\w.:-]*\\d[\\w.:-]*', '#', 'g'), '\\s+', ' ', 'g')), 120) END,
+    THEN left(trim(regexp_replace(regexp_replace(left(coalesce(message::VARCHAR, '?'), 600),
+      '[\\w.:-]*\\d[\\w.:-]*', '#', 'g'), '\\s+', ' ', 'g')), 300) END,
   count(*)
 FROM {table} WHERE service_name IS NOT NULL GROUP BY ALL ORDER BY 3 DESC, 1, 2 LIMIT 50000"""
 
@@ -82,23 +83,20 @@ class Period(NamedTuple):
     metrics: dict[tuple[str, str], tuple[float, float]]  # the mean and the standard deviation
 
 
-def comparable(case: Case) -> list[str]:
-    """The kinds of telemetry that the case has for both periods."""
+async def comparable(case: Case) -> list[str]:
+    """The kinds of telemetry that have rows in both periods."""
     kinds = ("traces", "logs", "metrics")
-    return [k for k in kinds if {f"normal_{k}", f"abnormal_{k}"} <= case.tables.keys()]
+    return [k for k in kinds if await case.size(f"normal_{k}") and await case.size(f"abnormal_{k}")]
 
 
 async def sampling_step(case: Case) -> int:
     """One trace in so many is read, in both periods alike."""
-    if "traces" not in comparable(case):
-        return 1
-    sql = "SELECT greatest((SELECT count(*) FROM normal_traces), count(*)) FROM abnormal_traces"
-    [[most]] = await case.facts(sql)
-    return max(1, -(-int(most) // _MOST_SPANS))
+    most = max(await case.size("normal_traces"), await case.size("abnormal_traces"))
+    return max(1, math.ceil(most / _MOST_SPANS))
 
 
 async def measure(case: Case, period: str) -> Period:
-    kinds, found = comparable(case), Period({}, {}, 0, {}, {})
+    kinds, found = await comparable(case), Period({}, {}, 0, {}, {})
     if "traces" in kinds:
         table = f"{period}_traces"
         marks = [

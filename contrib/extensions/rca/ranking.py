@@ -157,7 +157,8 @@ def _logs(before: Period, after: Period) -> Iterator[Finding]:
         # More of an old error is expected if the service, or the whole system, logs more.
         busier = lines.total() / max(1, old_lines.total())
         expected = old * max(busier, (lines[service] - count) / max(1, old_lines[service] - old))
-        if error and (strength := _growth(expected + 2 * math.sqrt(expected), count, 1)):
+        by_chance = expected + 2 * math.sqrt(expected + 1)  # a line or two proves nothing
+        if error and (strength := _growth(by_chance, count, 1)):
             text = f"{count:,} errors against {old:,} before: {error}"
             yield Finding(service, "logs", strength, text)
 

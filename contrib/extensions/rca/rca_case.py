@@ -51,7 +51,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
         """List the incident's tables with their sizes and columns, and its services."""
         lines = []
         for table, columns in case.tables.items():
-            [[count]] = await case.facts(f"SELECT count(*) FROM {identifier(table)}")
+            count = await case.size(table)
             typed = (f"{_as_typed(name)} {kind}" for name, kind in columns.items())
             lines.append(f"{_as_typed(table)} ({count:,} rows): {', '.join(typed)}")
         lines.append(f"Services: {', '.join(sorted(await case.services()))}")

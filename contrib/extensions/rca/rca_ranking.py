@@ -15,6 +15,8 @@ MANIFEST = ExtensionManifest(
     name="rca_ranking", version="0.1.0", requires=("rca_case",), opt_in=True
 )
 
+_CLEAR = 0.5  # a score under which noise alone can put a service first
+
 
 def install(api: ExtensionAPI, config: object) -> None:
     @api.register_tool(effects=["read"], repeatable=True)
@@ -23,13 +25,15 @@ def install(api: ExtensionAPI, config: object) -> None:
         changed from the normal period to the abnormal one. These are leads: verify them with SQL.
         """
         case = api.get_port(CurrentCase)()
-        if not (kinds := comparable(case)):
-            raise ToolError("There is no pair of tables such as normal_traces and abnormal_traces.")
+        if not (kinds := await comparable(case)):
+            raise ToolError("No traces, logs or metrics have rows in both periods.")
         lines = [f"Compared {', '.join(kinds)}. Each signal adds up to 1 to a score."]
         if (step := await sampling_step(case)) > 1:
             lines.append(f"Counts of spans are from one trace in {step}.")
         suspects = await rank(case)
         for place, (service, score, findings) in enumerate(suspects[:top], 1):
             lines.append(f"{place}. {service} {score:.2f}")
-            lines += (f"   {f.signal} {f.strength:.2f}: {f.text[:300]}" for f in findings)
-        return "\n".join(lines if suspects else [*lines, "No service changed clearly."])
+            lines += (f"   {f.signal} {f.strength:.2f}: {f.text[:400]}" for f in findings)
+        if not suspects or suspects[0].score < _CLEAR:
+            lines.append("No service changed clearly, so do not rely on this ranking.")
+        return "\n".join(lines)

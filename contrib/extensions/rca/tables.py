@@ -11,8 +11,7 @@ from .engine import Engine, identifier, literal
 Columns = dict[str, str]  # the type of each, by name
 
 _ANSWERS = {"injection", "causal_graph", "conclusion"}
-_IDS = {"trace_id", "span_id", "parent_span_id"}
-_NAMES = {"service_name", "span_name", "metric", "level"}
+_TEXTS = {"trace_id", "span_id", "parent_span_id", "service_name", "span_name", "metric", "level"}
 _NUMBERS = {"duration", "value"}
 # What the ranking reads. A table of any other name may have any columns.
 _NEEDED = {
@@ -20,6 +19,7 @@ _NEEDED = {
     "logs": ("level", "service_name", "message"),
     "metrics": ("metric", "value", "service_name"),
 }
+_TIDY_CSV = "The header comes first, and every line has the same columns and line ending."
 
 
 def table_files(folder: Path) -> dict[str, Path]:
@@ -46,9 +46,9 @@ async def mount(engine: Engine, files: dict[str, Path], scratch: Path) -> dict[s
     """Make each file a view, then shut the engine off from every other file."""
     tables, views, readable = {}, [], []
     for name, file in files.items():
+        parquet, is_csv = file.resolve(), file.suffix.lower() == ".csv"
         try:
-            parquet = file.resolve()
-            if file.suffix.lower() == ".csv":
+            if is_csv:
                 parquet = scratch / f"{name}.parquet"
                 await _convert(engine, name, file, parquet)
             source = f"read_parquet({_exactly(parquet)}, hive_partitioning = false)"
@@ -56,7 +56,8 @@ async def mount(engine: Engine, files: dict[str, Path], scratch: Path) -> dict[s
             _require_columns(name, tables[name])
         except ToolError as error:
             reason = re.split(r"\n\s*(?:Possible|LINE \d|The search space)", str(error))[0]
-            raise ConfigError(Problem(reason.strip(), str(file))) from None
+            fix = _TIDY_CSV if re.search("dialect|no column", reason) and is_csv else ""
+            raise ConfigError(Problem(reason.strip(), str(file), fix=fix)) from None
         views.append(f"CREATE VIEW {identifier(name)} AS FROM {source};")
         readable += [literal(parquet), _exactly(parquet)]
     await engine.set_up(
@@ -89,16 +90,30 @@ def _require_columns(table: str, columns: Columns) -> None:
 async def _convert(engine: Engine, table: str, file: Path, parquet: Path) -> None:
     """Parse a CSV file once. Known columns get their type, since an id may look like a number."""
     options = f"{_exactly(file)}, header = true, sample_size = -1, hive_partitioning = false"
-    columns = await _columns(engine, f"read_csv({options}, all_varchar = true)")
+    columns = await _columns(engine, f"read_csv({options})")
     _require_columns(table, columns)
-    types = {name: "VARCHAR" for name in columns if name.lower() in _IDS | _NAMES}
-    types |= {name: "DOUBLE" for name in columns if name.lower() in _NUMBERS & {*_needed(table)}}
-    if types:
-        options += f", types = {{{', '.join(f'{literal(n)}: {t}' for n, t in types.items())}}}"
-    cells = ", ".join(
-        f"nullif(trim({name}), '') AS {name}" if types.get(column) == "VARCHAR" else name
-        for column, name in zip(columns, map(identifier, columns), strict=True)
-    )
-    filled = " OR ".join(f"{identifier(column)} IS NOT NULL" for column in columns)
-    rows = f"SELECT {cells} FROM read_csv({options}) WHERE {filled}"
+    known = {name: cell for name in columns if (cell := _cell(table, name, columns[name]))}
+    if known:
+        options += f", types = {{{', '.join(f'{literal(name)}: VARCHAR' for name in known)}}}"
+    cells = ", ".join(f"{known.get(n, identifier(n))} AS {identifier(n)}" for n in columns)
+    filled = " OR ".join(f"{identifier(name)} IS NOT NULL" for name in columns)
+    rows = f"SELECT {cells} FROM (FROM read_csv({options}) WHERE {filled})"
     await engine.run(f"COPY ({rows}) TO {literal(parquet)}")
+
+
+def _cell(table: str, column: str, guessed: str) -> str | None:
+    """How to read a known column from its text."""
+    name, text = column.lower(), f"nullif(trim({identifier(column)}), '')"
+    if name in _TEXTS:
+        return text
+    if name in _NUMBERS and name in _needed(table):
+        value, wanted = f"TRY_CAST({text} AS DOUBLE)", "a number such as 1234.5"
+    elif name == "time" and _needed(table) and guessed not in ("BIGINT", "DOUBLE"):
+        # 01/02/2026 could be either day, and times that are left as text sort wrongly.
+        year_first = f"regexp_extract({text}, '^\\d{{4}}.*')"
+        value = f"TRY_CAST({year_first} AS TIMESTAMPTZ)::TIMESTAMP"
+        wanted = "a time such as 2026-01-31 09:00:00"
+    else:
+        return None
+    complaint = f"{literal(f'the column {column} has ')} || {text} || ', which is not {wanted}'"
+    return f"CASE WHEN {text} IS NOT NULL THEN coalesce({value}, error({complaint})) END"
