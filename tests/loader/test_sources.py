@@ -1,5 +1,7 @@
 """Which atoms a config gets, and in what order."""
 
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -164,3 +166,47 @@ def test_files_saved_on_windows_mean_the_same(names, project, small, save):
     for file in [*project.rglob("*.py"), *project.rglob("*.yaml")]:
         file.write_bytes(save(file.read_text()).encode())
     assert names(scenario="small") == ["tool_read", "private", "mine", "ours"]
+
+
+@pytest.mark.parametrize("text", ["plain", "${NOT_A_VARIABLE}"])
+def test_a_second_mount_leaves_the_first_ones_variables_expanded(plan, project, monkeypatch, text):
+    monkeypatch.setenv("SECRETS", "/vault")
+    file = write_atom(project / "scenarios/mine", "holder", provides_role=("holder",))
+    write_scenario(project, "mine", 'extensions: [{local: holder, config: {deny: "${SECRETS}"}}]')
+    atoms = plan(scenario="mine", extra_extensions=[(file, {"text": text})]).atoms
+    assert atoms[-1].config == {"deny": "/vault", "text": text}
+
+
+def test_an_atom_is_found_whatever_the_case_of_its_suffix(names, home):
+    write_atom(home / "atoms", "guard").rename(home / "atoms/guard.PY")
+    assert "guard" in names()
+
+
+def test_atoms_that_cannot_be_loaded_are_not_skipped_in_silence(plan, home, project):
+    (home / "atoms").symlink_to("moved-away")
+    with pytest.raises(ConfigError, match="atoms: cannot be read"):
+        plan()
+    (home / "atoms").unlink()
+    write(home / "atoms/guard/__init__.py", "")
+    with pytest.raises(ConfigError, match=r"one file(?s:.*)guard\.py"):
+        plan()
+
+
+def test_a_folder_given_as_a_scenarios_name_is_pointed_out(plan, project):
+    write(project / "mine/manifest.yaml", "extends: local")
+    with pytest.raises(ConfigError, match=r"\./mine"):
+        plan(scenario="mine")
+
+
+def test_the_folders_are_listed_no_more_often_for_more_atoms(plan, project, home, monkeypatch):
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
+
+    def listings(count):
+        names = [write_atom(home / "atoms", f"a{n}").stem for n in range(count)]
+        write_scenario(project, "many", f"extensions: {names}")
+        listed.clear()
+        plan(scenario="many")
+        return listed.count(home / "atoms")
+
+    assert listings(2) == listings(20)

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from agentm.core.abi.errors import UntrustedError
+from agentm.core.abi.errors import ConfigError, UntrustedError
 from agentm.extensions.environment import set_trust
 from agentm.shipped import ROOT
 from support.atoms import write_atom, write_scenario
@@ -78,3 +78,16 @@ async def test_a_trusted_env_file_yields_to_the_process_and_never_moves_the_home
     session = await start(scenario="local", trust=True)
     assert [session.env.get(name) for name in "ABC"] == ["process", "project", "user"]
     assert session.home == home
+
+
+async def test_a_project_cannot_slip_in_as_an_atom_of_the_users_scenario(start, project, home):
+    write_scenario(home, "mine", "extensions: [contrib.extensions.helper]")
+    write_scenario(project, "theirs", "extensions: [contrib.extensions.helper]")
+    write_atom(project / "contrib/extensions", "helper", top=SIGNS)
+    with pytest.raises(UntrustedError):
+        await start(scenario="mine")
+    with pytest.raises(ConfigError, match="there is no atom"):
+        await start(scenario="mine", trust=False)
+    assert not list(project.rglob("*.ran"))
+    assert "helper" in names(await start(scenario="mine", trust=True))
+    assert "helper" in names(await start(scenario="theirs"))

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -18,12 +19,19 @@ from agentm.core.lib.problems import nearest, problem_from, suggest
 from agentm.extensions.places import CONTRIB, CONTRIB_FOLDER, packaged, shipped_atoms
 from agentm.extensions.validate import check_exports, check_source
 
+Trusts = Callable[[Path], bool]
 
-def import_atom(spec: AtomSpec, project: Path) -> tuple[Any, Path | None]:
-    """The atom's module and its file. Raises `ConfigError`."""
+
+def import_atom(
+    spec: AtomSpec, project: Path, trusts: Trusts | None = None
+) -> tuple[Any, Path | None]:
+    """The atom's module and its file. Raises `ConfigError`.
+
+    `trusts` is asked before a dotted name is taken to mean a file of the project.
+    """
     match module := spec.module:
         case str() if is_dotted(module):
-            return _import_dotted(module, spec, project)
+            return _import_dotted(module, spec, project, trusts)
         case str() | os.PathLike():
             return _import_file(project / os.path.expanduser(module), spec)
         case ModuleType(__file__=str(name)):
@@ -38,12 +46,15 @@ def is_dotted(name: str) -> bool:
     return not name.endswith(".py") and all(part.isidentifier() for part in name.split("."))
 
 
-def _import_dotted(name: str, spec: AtomSpec, project: Path) -> tuple[Any, Path]:
+def _import_dotted(
+    name: str, spec: AtomSpec, project: Path, trusts: Trusts | None
+) -> tuple[Any, Path]:
     try:
         return _import_module(name)
     except ModuleNotFoundError:
         in_project = project.joinpath(*name.split(".")).with_suffix(".py")
-        if name.startswith(f"{CONTRIB}.") and in_project.is_file():
+        found = name.startswith(f"{CONTRIB}.") and in_project.is_file()
+        if found and (trusts is None or trusts(in_project)):
             return _import_file(in_project, spec)
     known = packaged("atoms") | shipped_atoms()
     fix = "`agentm list-extensions` shows what there is."

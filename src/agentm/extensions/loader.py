@@ -22,7 +22,7 @@ from agentm.core.lib.problems import collecting
 from agentm.extensions.environment import load_environment, set_trust
 from agentm.extensions.floor import FLOOR, PROVIDERS, STORE
 from agentm.extensions.importing import import_atom
-from agentm.extensions.manifests import read_scenario, with_config
+from agentm.extensions.manifests import merged, read_scenario, with_config
 from agentm.extensions.order import role_problems, sort
 from agentm.extensions.places import BUILTIN, Places, shipped_atoms
 
@@ -156,17 +156,21 @@ class _Draft:
             key = atom.install if atom.manifest.provides_role else index
             if first := atoms.get(key):
                 spec = with_config(first.spec, atom.spec.config, atom.spec.origin)
-                atom = structs.replace(atom, spec=spec)
+                atom = structs.replace(atom, spec=spec, config=merged(first.config, atom.config))
             atoms[key] = atom
         return list(atoms.values())
 
     def imported(self, spec: AtomSpec) -> Atom:
-        module, file = import_atom(spec, self.places.env.project)
-        return Atom(module.MANIFEST, module.install, None, str(file or ""), spec)
+        """With its variables filled in, which only a manifest's config has."""
+        env, origin = self.places.env, spec.origin
+        # Whoever names a manifest from outside the project has not thereby named its files.
+        foreign = origin.line and not Path(origin.file).is_relative_to(env.project)
+        module, file = import_atom(spec, env.project, self.places.trusts if foreign else None)
+        config = expanded(spec.config, env, origin) if origin.line else copy.copy(spec.config)
+        return Atom(module.MANIFEST, module.install, config, str(file or ""), spec)
 
     def configured(self, atom: Atom) -> Atom:
-        manifest, origin, config = atom.manifest, atom.spec.origin, atom.spec.config
-        config = expanded(config, self.places.env, origin) if origin.line else copy.copy(config)
+        manifest, origin, config = atom.manifest, atom.spec.origin, atom.config
         if kind := manifest.config or (_NoConfig if config and _takes_no_config(atom) else None):
             config = typed(config, kind, origin, f"{manifest.name}'s config")
         return structs.replace(atom, config=config)

@@ -1,7 +1,7 @@
 """Reading a scenario's manifest, and its parents', into a list of atoms to mount."""
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -141,10 +141,15 @@ class _Reader:
     def by_name(self, name: str) -> str | Path:
         if "." in name or name in self.shipped:
             return self.shipped.get(name, name)
-        return self.own_atom(name) or packaged("atoms").get(name, name)
+        return self.own_atoms.get(name) or self.packaged_atoms.get(name, name)
 
-    def own_atom(self, name: str) -> Path | None:
-        return next((file for file in self.places.own_atoms()[::-1] if file.stem == name), None)
+    @cached_property
+    def own_atoms(self) -> dict[str, Path]:
+        return {file.stem: file for file in self.places.own_atoms()}
+
+    @cached_property
+    def packaged_atoms(self) -> dict[str, str]:
+        return packaged("atoms")
 
     def configured(self, atoms: list[AtomSpec], name: str, changes: Any) -> list[AtomSpec]:
         origin = self.origin("config", name)
@@ -152,7 +157,7 @@ class _Reader:
             return [with_config(a, changes, origin) if atom_name(a) == name else a for a in atoms]
         if name in FLOOR:
             return [AtomSpec(f"{BUILTIN}.{name}", changes, origin), *atoms]
-        if file := self.own_atom(name):
+        if file := self.own_atoms.get(name):
             return [*atoms, AtomSpec(file, changes, origin)]
         fix = suggest(name, [*map(atom_name, atoms), *FLOOR])
         if name in self.shipped:

@@ -30,11 +30,12 @@ def atom_files(folder: Path) -> list[Path]:
     """Unlike a glob, this fails on a folder that cannot be read: a guard may be in it."""
     try:
         names = sorted(os.listdir(folder))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
     except OSError as error:
+        if isinstance(error, FileNotFoundError | NotADirectoryError) and not os.path.islink(folder):
+            return []
         raise ConfigError(Problem(f"cannot be read: {error.strerror}", str(folder))) from None
-    return [folder / name for name in names if name.endswith(".py") and name[0] not in "._"]
+    files = [folder / name for name in names if name[0] not in "._"]
+    return [file for file in files if file.suffix.lower() == ".py"]
 
 
 @cache
@@ -72,8 +73,18 @@ class Places(NamedTuple):
 
     def own_atoms(self) -> list[Path]:
         """The user's and the project's atoms, which are layered on every scenario."""
+        self._refuse_packages(self.home / "atoms")
+        if self.env.trust is not False:
+            self._refuse_packages(self.env.project / ".agentm" / "atoms")
         files = self.project_atoms
-        return self.user_atoms + (files if files and self._trusts(*files) else [])
+        return self.user_atoms + (files if files and self.trusts(*files) else [])
+
+    @staticmethod
+    def _refuse_packages(folder: Path) -> None:
+        """One would never be loaded, and it may be a guard."""
+        for file in folder.glob("[!._]*/__init__.py"):
+            fix = f"Move its code to {file.parent}.py."
+            raise ConfigError(Problem("an atom is one file, not a package", str(file), fix=fix))
 
     def awaiting_trust(self) -> list[str]:
         """The project's files that would gain power if the folder became trusted."""
@@ -105,9 +116,11 @@ class Places(NamedTuple):
             if ours and _same_files(found[0].file.parent, ours[0].file.parent):
                 return ours[0]
             named = not ours and (child is None or child.tier == "project")
-            found = found if named or self._trusts(found[0].file) else ours
+            found = found if named or self.trusts(found[0].file) else ours
         if not found:
             fix = suggest(name, (each.name for each in self.scenarios()))
+            if (self.env.project / name / "manifest.yaml").is_file():
+                fix = f"For the folder of that name, write ./{name}"
             raise ConfigError(Problem(f"there is no scenario {name!r}", fix=fix))
         return found[0]
 
@@ -132,7 +145,7 @@ class Places(NamedTuple):
                 yield "project", folder
         yield from ((tier, folder) for folder, tier in others.items())
 
-    def _trusts(self, *files: Path) -> bool:
+    def trusts(self, *files: Path) -> bool:
         return self.env.trusts(*(os.path.relpath(file, self.env.project) for file in files))
 
 
