@@ -9,7 +9,7 @@ import pytest
 
 from agentm.core.lib.embedded.server import serve
 from support.command import AGENTM, agentm, write
-from support.models import fetched, small_model
+from support.models import SMALL, fetched
 
 pytestmark = pytest.mark.counterpart
 
@@ -48,7 +48,7 @@ def test_a_task_of_two_steps(project, default):
 
 
 async def test_sessions_share_a_server_and_replies_are_bounded(start, home):
-    profile = f'[models.small]\nprovider = "embedded"\nmodel = "{small_model()[0]}"\n'
+    profile = f'[models.small]\nprovider = "embedded"\nmodel = "{fetched(SMALL)}"\n'
     write(home / "config.toml", profile + "max_tokens = 8")
     first, second = [await start(provider=None, model="small") for _ in range(2)]
     assert (await first.prompt(ENDLESS)).reason == "length"
@@ -56,7 +56,7 @@ async def test_sessions_share_a_server_and_replies_are_bounded(start, home):
 
 
 async def test_the_server_is_private_and_stops():
-    async with serve(small_model()[0], 256, None) as server:
+    async with serve(fetched(SMALL), 256, None) as server:
         assert server.url.startswith("http://127.0.0.1:")
         assert httpx2.post(f"{server.url}/chat/completions", json={}).status_code == 401
     with pytest.raises(httpx2.ConnectError):
@@ -64,7 +64,7 @@ async def test_the_server_is_private_and_stops():
 
 
 def test_ctrl_c_in_mid_reply(project):
-    model = f"embedded/{small_model()[0]}"
+    model = f"embedded/{fetched(SMALL)}"
     flags = ["--no-extensions", "--mode", "json", "--deltas"]
     command = [*AGENTM, "--model", model, *flags, "-p", ENDLESS]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -80,6 +80,6 @@ def test_a_program_that_never_stops_its_server_still_exits():
         "import sys; from agentm.core.lib.embedded.server import Server;"
         "server = Server(sys.argv[1], 256, None)"
     )
-    command = [sys.executable, "-c", program, small_model()[0]]
+    command = [sys.executable, "-c", program, fetched(SMALL)]
     run = subprocess.run(command, capture_output=True, timeout=120)
     assert (run.returncode, run.stdout, run.stderr) == (0, b"", b"")

@@ -1,17 +1,11 @@
 """A real model through all three wires, by both ways to connect."""
 
-import subprocess
-import time
-from contextlib import suppress
-
-import httpx2
 import pytest
 
 from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.messages import Image, Request, Text, UserMessage
 from support.command import write
-from support.counterparts import free_port, program
-from support.models import small_model
+from support.models import SMALL, llama_server
 from support.server import KEY, WIRES
 
 pytestmark = pytest.mark.counterpart
@@ -23,24 +17,8 @@ PLAIN = {"no_extensions": True}  # no date or folder in the prompt, so each run 
 
 @pytest.fixture(scope="module")
 def llama():
-    model, template = small_model()
-    port = free_port()
-    options = (
-        f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -t 1 --jinja --temp 0 --api-key {KEY}"
-    )
-    command = [program("llama-server"), "-m", model, "--chat-template-file", template]
-    url = f"http://127.0.0.1:{port}"
-    with subprocess.Popen([*command, *options.split()], stderr=subprocess.DEVNULL) as server:
-        try:
-            while True:
-                assert server.poll() is None, "llama-server ended"
-                with suppress(httpx2.TransportError):
-                    if httpx2.get(f"{url}/health", trust_env=False).is_success:
-                        break
-                time.sleep(0.1)
-            yield url
-        finally:
-            server.kill()
+    with llama_server(SMALL, WINDOW, "--api-key", KEY) as url:
+        yield url
 
 
 @pytest.fixture(autouse=True)

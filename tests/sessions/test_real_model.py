@@ -1,19 +1,12 @@
 """Compaction against llama-server, whose window, counts and overflow error are real."""
 
-import subprocess
-import time
-from contextlib import suppress
-
-import httpx2
 import pytest
 
 from agentm.core.abi.entries import Continue, Stop
 from agentm.core.abi.messages import AssistantMessage, Text, ToolCall, ToolResult
-from agentm.core.lib.embedded import TEMPLATE
 from agentm.core.lib.tokens import window_of
-from support.counterparts import free_port, program
 from support.logs import builtin, said, store, user
-from support.models import SMALL, fetched
+from support.models import SMALL, llama_server
 
 pytestmark = pytest.mark.counterpart
 
@@ -23,22 +16,8 @@ TASK = "Look through the logs, and tell me why the server stopped."
 
 @pytest.fixture
 def llama(request):
-    model, template = fetched(getattr(request, "param", SMALL)), TEMPLATE
-    port = free_port()
-    options = f"--host 127.0.0.1 --port {port} -c {WINDOW} -np 1 -t 1 --jinja --temp 0".split()
-    command = [program("llama-server"), "-m", model, "--chat-template-file", template, *options]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None:
-                with suppress(httpx2.TransportError):
-                    if httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success:
-                        break
-                time.sleep(0.1)
-            yield builtin(
-                "llm_openai", model="small", base_url=f"http://127.0.0.1:{port}/v1", api_key="k"
-            )
-        finally:
-            server.kill()
+    with llama_server(getattr(request, "param", SMALL), WINDOW) as url:
+        yield builtin("llm_openai", model="small", base_url=f"{url}/v1", api_key="k")
 
 
 async def test_a_window_that_the_profile_overstates(llama, start, home, project):

@@ -1,12 +1,10 @@
 """What a session has spent and how full its window is, at the cost of what is new in its log."""
 
-import msgspec
-
-from agentm.core.abi.entries import Entry, Note
+from agentm.core.abi.entries import Entry
 from agentm.core.abi.extension import Session
-from agentm.core.abi.messages import AssistantMessage, Usage
+from agentm.core.abi.messages import Usage
 from agentm.core.lib.calling import in_thread
-from agentm.core.lib.prices import context_window_of, cost_of
+from agentm.core.lib.prices import context_window_of, cost_of, spending
 from agentm.core.lib.tokens import Meter, window_of
 
 
@@ -42,12 +40,6 @@ class Gauge:
         entries = self._session.entries
         if self._last and self._last not in entries[self._scanned - 1 : self._scanned]:
             self.usage, self.cost, self._scanned = Usage(), 0.0, 0  # this is another branch
-        spent = []
-        for entry in entries[self._scanned :]:
-            match entry.record:
-                case AssistantMessage(model=model, usage=usage):
-                    spent.append((model, usage))
-                case Note("spent", data):  # by a child, or outside the conversation
-                    spent.append((data["model"], msgspec.convert(data["usage"], Usage)))
+        spent = list(spending(entries[self._scanned :]))
         self._scanned, self._last = len(entries), entries[-1] if entries else None
         return spent

@@ -1,8 +1,12 @@
 """Prices and context windows, from genai-prices, which is too slow to import at the start."""
 
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from agentm.core.abi.messages import Usage
+import msgspec
+
+from agentm.core.abi.entries import Entry, Note
+from agentm.core.abi.messages import AssistantMessage, Usage
 from agentm.core.abi.ports import Model
 from agentm.core.lib.services import SERVICES
 
@@ -16,6 +20,16 @@ _PROVIDER_IDS = {
     "bedrock": "aws",
     "foundry": "anthropic",
 }
+
+
+def spending(entries: Iterable[Entry]) -> Iterator[tuple[str, Usage]]:
+    """The model and usage of each reply, with those that the `usage` atom has noted."""
+    for entry in entries:
+        match entry.record:
+            case AssistantMessage(model=model, usage=usage):
+                yield model, usage
+            case Note("spent", data):  # by a child, or outside the conversation
+                yield data["model"], msgspec.convert(data["usage"], Usage)
 
 
 def cost_of(model_name: str, usage: Usage) -> float | None:

@@ -3,13 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
 from agentm.core.abi.entries import Note
 from agentm.core.abi.events import CompletionEvent, EntryEvent
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest, Session
 from agentm.core.abi.messages import AssistantMessage, Message, ToolResult, Usage
-from agentm.core.lib.prices import cost_of
+from agentm.core.lib.prices import cost_of, spending
 from agentm.core.lib.tokens import (
     Meter,
     estimate_tokens,
@@ -71,12 +69,8 @@ def _part_of(message: Message) -> str:
 
 def _cost(session: Session) -> str:
     by_model: defaultdict[str, list[Usage]] = defaultdict(list)
-    for entry in session.entries:
-        match entry.record:
-            case AssistantMessage(model=model, usage=usage):
-                by_model[model].append(usage)
-            case Note("spent", data):
-                by_model[data["model"]].append(msgspec.convert(data["usage"], Usage))
+    for model, usage in spending(session.entries):
+        by_model[model].append(usage)
     if not by_model:
         return "Nothing has been spent yet."
     rows: list[Sequence[str]] = [("Model", "Requests", "Input", "Cached", "Output", "Cost")]
