@@ -259,3 +259,10 @@ async def test_the_applications_provider_is_used(start, project, monkeypatch, sa
 async def test_the_global_provider_is_left_for_the_application(start):
     await (await start(TRACING, script=["ok"])).prompt("go")
     assert isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
+async def test_a_command_leaves_no_trace_to_hide_the_last_run(start, project):
+    session = await start(TRACING, script=["done"])
+    for line in ("go", "/help", "/nope"):
+        await session.prompt(line)
+    assert len(trace_files(project)) == 1

@@ -119,6 +119,10 @@ class TraceFile:
         self._file: int | None = None
         self.trouble = ""
 
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(trace_folder(self._project) / f"{self._trace_id}.jsonl")
+
     def write(self, line: bytes) -> None:
         if line and not self.trouble:
             try:

@@ -181,7 +181,9 @@ class Recorder:
         if run.session == self.api.session.id:
             attributes |= self.atom_seconds()
         error = stop.reason if stop.failed else ""
-        run.file.write(run.span.end(attributes, error, stop.detail if self.content else ""))
+        line = run.span.end(attributes, error, stop.detail if self.content else "")
+        if run.last_entry or run.file.exists:  # a mere command must not become the latest trace
+            run.file.write(line)
         run.file.close()
         if run.file.trouble and not self.warned:
             self.warned = True
