@@ -5,6 +5,7 @@ import pytest
 from agentm.core.abi.errors import ConfigError
 from agentm.core.lib.agent_files import agent_problems
 from agentm.core.lib.agent_format import parse_agent
+from agentm.core.lib.front_matter import parse_front_matter
 from support.agents import Cast, add_agent, agent_text, tools_of
 from support.command import write
 
@@ -203,3 +204,8 @@ async def test_a_write_to_an_added_folder_takes_approval(local):
     session = await local(agents={"folders": ["team"]}, skills={"folders": ["lore"]})
     for path, outcome in {"team/a.md": "unapproved", "lore/a": "unapproved", "teams": "ok"}.items():
         assert (await session.call_tool("write", {"path": path, "content": ""})).outcome == outcome
+
+
+def test_a_non_breaking_space_in_the_header_is_named():
+    with pytest.raises(ConfigError, match="non-breaking spaces"):
+        parse_front_matter("---\ndescription:\xa0Reads.\n---\nRead.", "reader.md")

@@ -194,3 +194,17 @@ def test_the_flag_and_a_model_given_beside_it(project):
         agentm(*run, "--model", "openai/given", cwd=project, env=server.env())
     assert [request.body["model"] for request in server.requests] == ["from-file", "given"]
     assert [tool["function"]["name"] for tool in server.requests[0].body["tools"]] == ["read"]
+
+
+async def test_an_agents_model_may_be_the_only_one(start, project, monkeypatch):
+    monkeypatch.setattr("agentm.extensions.builtin.models.find_spec", lambda name: None)
+    add_agent(project, "reader", "model: ollama/qwen3")
+    agents = "agentm.extensions.builtin.agents"
+    config = {"scenario": "local", "provider": None}
+    session = await start(extra_extensions=[(agents, {"agent": "reader"})], **config)
+    assert session.model == "ollama/qwen3"
+    assert "The model is ollama/qwen3" in (await session.prompt("/agent off")).text
+    with pytest.raises(ConfigError, match="no model is configured"):
+        await start(**config)
+    with pytest.raises(ConfigError, match="Did you mean 'reader'"):
+        await start(extra_extensions=[(agents, {"agent": "raeder"})], **config)

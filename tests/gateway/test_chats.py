@@ -5,10 +5,11 @@ import sqlite3
 
 import pytest
 
-from agentm.core.abi.errors import ProviderError, StorageError
+from agentm.core.abi.errors import ConfigError, ProviderError, StorageError
 from agentm.core.abi.events import Answer, Ask, InputEvent, ToolCallEvent
 from agentm.core.abi.extension import Command
-from agentm.core.lib.session_files import hold, session_files
+from agentm.core.lib.forking import fork_session
+from agentm.core.lib.session_files import find_session, hold, session_files
 from agentm.gateway.ledger import Ledger
 from agentm.testing import atom, call
 from support.gateway import Held, until
@@ -286,3 +287,14 @@ async def test_old_ids_and_replies_expire(serve):
         while (await peer.send("Again"))["type"] == "refused":
             await asyncio.sleep(0.01)
     assert (await peer.reply())["text"] == "Two."
+
+
+async def test_a_chat_is_not_the_folders_latest_session(serve, home, project):
+    peer = await (await serve("Hello.")).join()
+    await peer.send("Hi", id="1")
+    await peer.next("reply")
+    [log] = session_files(home)
+    with pytest.raises(ConfigError, match="there is no session"):
+        find_session(home, None, project)
+    assert find_session(home, log.stem, project) == log
+    assert fork_session(log) == find_session(home, None, project).stem

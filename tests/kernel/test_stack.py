@@ -6,10 +6,11 @@ from contextlib import nullcontext
 import pytest
 from msgspec import structs
 
+from agentm.core import abi
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.events import Deny, Gate, InputEvent, ToolCallEvent, ToolResultEvent
-from agentm.core.abi.extension import ExtensionManifest
-from agentm.core.abi.messages import AssistantMessage, Text, ToolResult, UserMessage
+from agentm.core.abi.extension import Command, ExtensionManifest
+from agentm.core.abi.messages import AssistantMessage, Image, Text, ToolResult, UserMessage
 from agentm.core.abi.ports import StreamFn
 from agentm.core.abi.session_config import AgentSessionConfig, Atom
 from agentm.core.runtime.session import AgentSession
@@ -17,6 +18,7 @@ from agentm.extensions.loader import compile_plan
 from agentm.testing import ScriptedModel, atom, call
 from support.atoms import write_atom
 
+CATALOG = "agentm.extensions.builtin.catalog"
 REFUSE = "api.bus.subscribe(ToolCallEvent, lambda event: Deny('no'))"
 
 
@@ -143,3 +145,42 @@ async def test_an_atoms_malformed_result_never_reaches_the_log(start, spoil, per
 def test_bare_text_is_no_content():
     with pytest.raises(TypeError, match=r"Text\("):
         UserMessage("hello")
+
+
+@pytest.mark.parametrize("way", ["prompt", "queue", "accept"])
+async def test_input_past_the_limit_is_refused_and_not_logged(start, way):
+    session = await start(script=["fine"])
+    for huge in ("x" * 25_000_001, UserMessage((Image(b"GIF89a" + bytes(20_000_000)),))):
+        with pytest.raises(ConfigError, match="limit"):
+            await getattr(session, way)(huge)
+    assert not session.entries
+    assert (await session.prompt("short")).text == "fine"
+
+
+async def test_a_command_may_be_named_with_its_slash(start):
+    session = await start(atom(lambda api: api.register_command(Command("/hi", "", str.upper))))
+    assert (await session.prompt("/hi you")).text == "YOU"
+
+
+async def test_a_misspelt_method_is_matched_with_the_public_api_alone(start):
+    with pytest.raises(ConfigError) as raised:
+        await start(atom(lambda api: api.add_tool(ping)))
+    assert "needed_tools" not in str(raised.value)
+    with pytest.raises(ConfigError, match="Did you mean 'register_tool'"):
+        await start(atom(lambda api: api.regster_tool(ping)))
+
+
+def test_the_axes_can_be_imported_from_the_abi():
+    assert abi.StreamFn is StreamFn
+    assert all(getattr(abi, name).__name__ == name for name in abi.__all__)
+
+
+async def test_a_rollback_that_does_not_load_is_taken_back(start, project):
+    file = write_atom(project, "mine", "api.require_tools('ping')")
+    await start(PING, CATALOG, file)
+    working = write_atom(project, "mine").read_text()
+    session = await start(CATALOG, file)
+    versions = (await session.prompt("/catalog mine")).text.splitlines()
+    old = next(line for line in versions if session.id not in line)
+    assert (await session.prompt(f"/catalog mine {old[:8]}")).failed
+    assert file.read_text() == working

@@ -11,7 +11,7 @@ from msgspec import Struct, structs
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.events import Gate, ToolOfferEvent
 from agentm.core.abi.messages import ThinkingLevel
-from agentm.core.abi.ports import Model, ModelResolver
+from agentm.core.abi.ports import Model
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, AtomSpec, Origin, Plan
 from agentm.core.lib.json import encode
 from agentm.core.runtime.session import AgentSession
@@ -51,8 +51,7 @@ async def prepare(arm: Arm, cwd: Path, trust: bool | None) -> Prepared:
     plan = _plan(arm, cwd, trust)
     async with _installed(plan) as session:
         stack = session.stack
-        name = arm.model or next(reversed(stack.index["model"]), None)
-        name = name or stack.port(ModelResolver).default()
+        name = arm.model or stack.default_model()
         stack.provider_of(name)
         model = stack.resolve_model(name)
     facts = (model.provider, model.model, model.thinking, model.max_tokens, model.extra_body)

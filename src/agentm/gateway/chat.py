@@ -119,7 +119,12 @@ class Chat:
             config, plan = self.hub.scenarios[self.channel.scenario]
             session_id = f"{self.key}-{self.hub.ledger.conversation(self.key)}"
             config = structs.replace(
-                config, resume=session_id, create=True, user=self._ask, approver=self._approve
+                config,
+                resume=session_id,
+                create=True,
+                guest=True,
+                user=self._ask,
+                approver=self._approve,
             )
             session = AgentSession(config)
             session.bus.subscribe(Notice, self._relay, scope="tree")

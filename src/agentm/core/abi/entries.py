@@ -15,6 +15,7 @@ class Header(Struct, frozen=True, omit_defaults=True):
     time: float
     scenario: str | None = None
     parent: str | None = None
+    guest: bool = False  # someone else's conversation, such as a chat's
 
 
 class Queued(Value, frozen=True, tag="queued"):

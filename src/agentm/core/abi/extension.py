@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, Unpack, overload
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from agentm.core.abi.entries import Entry, Record, Stop
 from agentm.core.abi.events import Answer, Ask, Deny, Event, Gate, Notice, RunResult
@@ -58,6 +58,9 @@ class Command(Struct, frozen=True):
     name: str
     description: str
     run: Callable[[str], CommandResult | Awaitable[CommandResult]]
+
+    def __post_init__(self) -> None:
+        structs.force_setattr(self, "name", self.name.removeprefix("/"))
 
 
 class EventBus(Protocol):

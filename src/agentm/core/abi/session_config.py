@@ -49,6 +49,7 @@ class AgentSessionConfig(Struct, frozen=True, kw_only=True):
     resume: str | None = None  # the id of a stored session
     create: bool = False  # if there is none of that id, begin it
     persist: bool = False  # store the log on disk, unless an atom names another store
+    guest: bool = False  # it serves someone else, so it is never the user's latest session
     trust: bool | None = None  # the project's own code: run it, skip it, or as was decided
     approver: Approver | None = None
     user: User | None = None

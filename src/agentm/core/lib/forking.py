@@ -35,7 +35,9 @@ def fork_session(path: Path, turn: int | None = None) -> str:
     for call in _open_calls(branch):
         result = ToolResult((Text(_UNKNOWN),), call.id, call.name, "unknown")
         entries.append(Entry(len(entries) + 1, len(entries), time.time(), result))
-    header = structs.replace(header, id=os.urandom(8).hex(), time=time.time(), parent=None)
+    header = structs.replace(
+        header, id=os.urandom(8).hex(), time=time.time(), parent=None, guest=False
+    )
     copy = path.with_stem(header.id)
     copy.touch(0o600, exist_ok=False)  # whose mode the write keeps
     try:

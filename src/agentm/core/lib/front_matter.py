@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.events import Ask, FileAccessEvent
 from agentm.core.abi.extension import ExtensionAPI
-from agentm.core.lib.documents import parse_yaml, read_text
+from agentm.core.lib.documents import parse_yaml, pasting_fix, read_text
 from agentm.core.lib.json import encode
 
 MOST_FILES = 5_000  # in one folder
@@ -76,6 +76,7 @@ def parse_front_matter(text: str, file: str) -> FrontMatter:
     except ConfigError:
         document = parse_yaml(re.sub(_PROSE, _quoted, header), file)
     if not isinstance(document.value, dict):
+        fix = pasting_fix(header) or fix
         raise ConfigError(Problem("the front matter must be `key: value` lines", file, 2, fix))
     values, lines, written = {}, {}, {}
     for spelt, value in document.value.items():

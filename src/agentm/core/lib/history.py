@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Sequence
 
 from agentm.core.abi.entries import Continue, Entry, Record, Stop
+from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.events import RunResult
 from agentm.core.abi.messages import (
     AssistantMessage,
+    Image,
     Message,
     Request,
     Text,
@@ -15,6 +17,22 @@ from agentm.core.abi.messages import (
     UserMessage,
 )
 from agentm.core.lib.json import encode
+
+LONGEST_INPUT = 25_000_000  # characters
+LARGEST_IMAGE = 20_000_000  # bytes
+
+
+def as_input(given: str | UserMessage) -> UserMessage:
+    """Refuses what no model could take, before it is in the log for good."""
+    message = UserMessage((Text(given),)) if isinstance(given, str) else given
+    if len(message.text) > LONGEST_INPUT:
+        fix = "Save it to a file, and let the model search and read that."
+        raise ConfigError(
+            Problem(f"the input is over the limit of {LONGEST_INPUT:,} characters", fix=fix)
+        )
+    if any(len(b.data) > LARGEST_IMAGE for b in message.content if isinstance(b, Image)):
+        raise ConfigError(f"an image is over the limit of {LARGEST_IMAGE:,} bytes")
+    return message
 
 
 def branch_of(tree: Sequence[Entry], tip: int) -> list[Entry]:

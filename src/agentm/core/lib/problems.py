@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from msgspec import structs
 
 from agentm.core.abi.errors import ConfigError, Problem, UntrustedError
+from agentm.core.abi.extension import EventBus, ExtensionAPI
 from agentm.core.abi.session_config import Atom
 from agentm.core.lib.calling import describe
 
@@ -68,7 +69,9 @@ def problems_in(atom: Atom, error: BaseException) -> list[Problem]:
 
 def _fix_for(error: BaseException) -> str:
     if isinstance(error, AttributeError) and error.name:
-        return suggest(error.name, (name for name in dir(error.obj) if not name.startswith("_")))
+        is_api = hasattr(error.obj, "register_tool")  # whose class has more than atoms may use
+        names = [*dir(ExtensionAPI), *dir(EventBus)] if is_api else dir(error.obj)
+        return suggest(error.name, (name for name in names if not name.startswith("_")))
     if isinstance(error, ImportError) and (
         wrong := re.match(r"cannot import name '(\w+)'", str(error))
     ):

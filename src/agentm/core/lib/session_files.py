@@ -145,10 +145,11 @@ def root_sessions(home: Path, cwd: Path | None = None) -> Iterator[tuple[Path, H
 
 
 def find_session(home: Path, prefix: str | None, cwd: Path) -> Path:
-    """The log of an id or a unique start of one; given neither, the folder's latest."""
+    """The log of an id or a unique start of one; given neither, the user's latest here."""
     if prefix is None:
-        for path, _ in root_sessions(home, cwd):
-            return path
+        for path, header in root_sessions(home, cwd):
+            if not header.guest:
+                return path
         fix = "`agentm sessions --all` lists those of other folders."
         raise ConfigError(Problem(f"there is no session in {cwd} yet", fix=fix))
     if _ID.fullmatch(prefix) and (path := session_path(home, prefix)).exists():

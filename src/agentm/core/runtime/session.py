@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
 from msgspec import structs
@@ -25,7 +25,6 @@ from agentm.core.abi.messages import (
     AssistantMessage,
     Message,
     Request,
-    Text,
     ThinkingLevel,
     ToolCall,
     ToolResult,
@@ -34,7 +33,6 @@ from agentm.core.abi.messages import (
 )
 from agentm.core.abi.ports import (
     Model,
-    ModelResolver,
     OnDelta,
     Question,
     SessionManager,
@@ -43,7 +41,8 @@ from agentm.core.abi.ports import (
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
 from agentm.core.abi.tool import Tool
 from agentm.core.lib.calling import FAILURES, describe
-from agentm.core.lib.history import RequestDigest
+from agentm.core.lib.history import RequestDigest, as_input
+from agentm.core.lib.problems import collecting
 from agentm.core.runtime import loop
 from agentm.core.runtime.bus import Bus
 from agentm.core.runtime.calls import answer_calls
@@ -95,6 +94,7 @@ class AgentSession:
             await self.open_log()
             self._choose_model()
             await self.stack.start()
+            self.stack.provider_of(self.model or self.stack.default_model())
         except BaseException:
             await self.shutdown()
             raise
@@ -134,7 +134,14 @@ class AgentSession:
             if self.config.resume and not self.config.create:
                 raise ConfigError(f"there is no stored session {self.id!r}")
             parent = self.parent.id if self.parent else None
-            header = Header(self.id, str(self.cwd), time.time(), self.plan.scenario, parent)
+            header = Header(
+                self.id,
+                str(self.cwd),
+                time.time(),
+                self.plan.scenario,
+                parent,
+                guest=self.config.guest,
+            )
             stored = await store.create(header)
         try:
             self.log = Log(stored, await stored.read())
@@ -146,13 +153,12 @@ class AgentSession:
     def _choose_model(self) -> None:
         logged = None if self.config.provider else self.log.branch.choice
         self.thinking = self.config.thinking or (logged.thinking if logged else None)
-        self.model = (
-            self.config.model
-            or (logged and logged.model)
-            or next(reversed(self.stack.index["model"]), None)
-            or self.stack.port(ModelResolver).default()
-        )
-        self.stack.provider_of(self.model)
+        with collecting([]):  # an atom may yet name one as it starts; if not, the start fails then
+            self.model = (
+                self.config.model or (logged and logged.model) or self.stack.default_model()
+            )
+        if self.model:
+            self.stack.provider_of(self.model)
 
     async def shutdown(self) -> None:
         await self.runner.close()
@@ -209,7 +215,7 @@ class AgentSession:
         return self.runner.running
 
     async def prompt(self, message: str | UserMessage) -> RunResult:
-        return await self.runner.run(lambda: self._accept(message, mid_run=False))
+        return await self.runner.run(partial(self._accept, as_input(message), mid_run=False))
 
     async def resume(self) -> RunResult:
         async def reopen() -> None:
@@ -244,16 +250,16 @@ class AgentSession:
 
     async def accept(self, message: str | UserMessage) -> Answer | None:
         """Log input, unless an atom answers it, and leave the running to `step`."""
-        return await self._accept(message, mid_run=self.running)
+        return await self._accept(as_input(message), mid_run=self.running)
 
-    async def _accept(self, message: str | UserMessage, *, mid_run: bool) -> Answer | None:
-        message, authors = _as_message(message), list[str]()
+    async def _accept(self, message: UserMessage, *, mid_run: bool) -> Answer | None:
+        authors: list[str] = []
         event = await self.bus.rewrite(InputEvent(self.id, message), authors)
         if event.answer:
             return event.answer
         message = structs.replace(event.message, key=message.key, rewritten_by=tuple(authors))
         waits = mid_run or self.log.branch.turn or self.log.branch.queued or message.key
-        await (self.queue(message) if waits else self.append(message))
+        await (self._enqueue(message, message.key) if waits else self.append(message))
         return None
 
     # The log
@@ -275,8 +281,11 @@ class AgentSession:
         return entry
 
     async def queue(self, message: str | UserMessage, *, key: str = "") -> None:
-        message = _as_message(message)
-        key = key or message.key or os.urandom(8).hex()
+        message = as_input(message)
+        await self._enqueue(message, key or message.key)
+
+    async def _enqueue(self, message: UserMessage, key: str) -> None:
+        key = key or os.urandom(8).hex()
         if key not in self.log.branch.keys:
             await self.append(Queued(structs.replace(message, key=key)))
 
@@ -299,7 +308,7 @@ class AgentSession:
             return await user(question) if (user := self.root.config.user) else None
 
     def resolve_model(self, name: str) -> Model:
-        return self.stack.resolve_model(name)
+        return self.stack.resolve_model(name or self.stack.default_model())
 
     async def set_model(self, name: str, thinking: ThinkingLevel | None = None) -> None:
         self.stack.provider_of(name)
@@ -327,7 +336,3 @@ def _compile(config: AgentSessionConfig) -> Plan:
     from agentm.extensions.loader import compile_plan
 
     return compile_plan(config)
-
-
-def _as_message(message: str | UserMessage) -> UserMessage:
-    return UserMessage((Text(message),)) if isinstance(message, str) else message

@@ -151,6 +151,9 @@ class Stack:
             self._settled[port] = reduce(lambda inner, wrap: wrap(inner), wrappers, winner)
         return cast(T, self._settled[port])
 
+    def default_model(self) -> str:
+        return next(reversed(self.index["model"]), None) or self.port(ModelResolver).default()
+
     def resolve_model(self, name: str) -> Model:
         if self.parent and name not in self.index["model"]:
             return self.parent.resolve_model(name)

@@ -129,6 +129,8 @@ class Mode:
 
     def choice_in(self, state: Activation, model: str | None = None) -> ModelChoice:
         usual = self.state.before or self.choice
+        if not usual.model:  # there was none until an agent named one
+            usual = ModelChoice(self.session.model, usual.thinking)
         if state.agent is None:
             return ModelChoice(model or usual.model, usual.thinking)
         if model:

@@ -72,6 +72,20 @@ def _describe(version: Version) -> str:
     return f"{version.hash}  {when}  sessions: {len(version.sessions)}  {latest}".rstrip()
 
 
+async def _roll_back(api: ExtensionAPI, file: Path, version: str) -> None:
+    """A version that does not load is taken back, or no later session would start."""
+    present = api.catalog.keep(file) if file.exists() else None
+    api.catalog.roll_back(file, version)
+    try:
+        await api.session.reload()
+    except BaseException:
+        if present:
+            api.catalog.roll_back(file, present)
+        else:
+            file.unlink()
+        raise
+
+
 def install(api: ExtensionAPI, config: object) -> None:
     catalog = FileCatalog(api.session.home / "catalog")
     files: dict[str, Path] = {}
@@ -93,8 +107,7 @@ def install(api: ExtensionAPI, config: object) -> None:
             raise ConfigError(Problem(f"the catalog has no {name!r}", fix=suggest(name, files)))
         if not version:
             return "\n".join(map(_describe, versions))
-        api.catalog.roll_back(file, version.strip())
-        await api.session.reload()
+        await _roll_back(api, file, version.strip())
         return f"{name} is back at {version.strip()}."
 
     api.register_port(Catalog, catalog)
