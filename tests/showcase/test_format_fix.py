@@ -87,6 +87,7 @@ def test_only_a_better_rewrite_is_kept_and_the_held_out_tasks_stay_unseen(projec
     assert "3 before, 4 with it" in run.stderr
     assert (project / TUNED / "json_repair.py").read_text() == BETTER
     assert (SHIPPED / "json_repair.py").read_text() == OLD
+    assert "3 before, 4 with it" in agentm("trace", cwd=project).stdout
     (log,) = (home / "sessions").iterdir()
     assert log.read_text().count('"topic":"tuning"') == 3
     for task in yaml.safe_load((SHIPPED / "held_out.yaml").read_text()):

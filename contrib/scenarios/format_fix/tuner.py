@@ -133,14 +133,15 @@ class _Tuner:
         return versions
 
     async def _record(self, decision: dict[str, object]) -> None:
-        await self._session.append(Note("tuning", decision))
         with self._file.with_name("decisions.jsonl").open("ab") as file:
             file.write(
                 encode({"time": time.time(), "session": self._session.id, **decision}) + b"\n"
             )
         verdict = "Kept" if decision["kept"] else "Rolled back"
         counts = f"{decision['old_passed']} before, {decision['new_passed'] or 'none'} with it"
-        await self._api.warn(f"{verdict} {decision['new']}. Held-out tasks passed: {counts}.")
+        shown = f"{verdict} {decision['new']}. Held-out tasks passed: {counts}."
+        await self._session.append(Note("tuning", decision | {"shown": shown}))
+        await self._api.warn(shown)
 
     async def _training_report(self, source: str) -> str:
         try:
