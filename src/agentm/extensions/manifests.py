@@ -91,9 +91,7 @@ class _Reader:
         for index, entry in enumerate(manifest.extensions or ()):
             with collecting(self.problems):
                 atoms.append(self.mount(entry, self.origin("extensions", index)))
-        for name, changes in (manifest.config or {}).items():
-            with collecting(self.problems):
-                atoms = self.configured(atoms, name, self.anchored(changes))
+        atoms = self.configured(atoms, self.anchored(manifest.config or {}))
         return Scenario(self.found.name or str(self.found.file), manifest.description, atoms)
 
     def check_name(self, name: str) -> None:
@@ -151,20 +149,29 @@ class _Reader:
     def packaged_atoms(self) -> dict[str, str]:
         return packaged("atoms")
 
-    def configured(self, atoms: list[AtomSpec], name: str, changes: Any) -> list[AtomSpec]:
-        origin = self.origin("config", name)
-        if any(atom_name(atom) == name for atom in atoms):
-            return [with_config(a, changes, origin) if atom_name(a) == name else a for a in atoms]
-        if name in FLOOR:
-            return [AtomSpec(f"{BUILTIN}.{name}", changes, origin), *atoms]
-        if file := self.own_atoms.get(name):
-            return [*atoms, AtomSpec(file, changes, origin)]
-        fix = suggest(name, [*map(atom_name, atoms), *FLOOR])
+    def configured(self, atoms: list[AtomSpec], changes: Mapping[str, Any]) -> list[AtomSpec]:
+        """Settings for a floor atom, or for one of the user's or the project's, also mount it."""
+        origins = {name: self.origin("config", name) for name in changes}
+        names = [atom_name(atom) for atom in atoms]
+        atoms = [
+            with_config(atom, changes[name], origins[name]) if name in changes else atom
+            for name, atom in zip(names, atoms, strict=True)
+        ]
+        mounted = set(names)
+        for name in (name for name in changes if name not in mounted):
+            if name in FLOOR:
+                atoms.insert(0, AtomSpec(f"{BUILTIN}.{name}", changes[name], origins[name]))
+            elif file := self.own_atoms.get(name):
+                atoms.append(AtomSpec(file, changes[name], origins[name]))
+            else:
+                self.problems.append(self.not_in_stack(name, names, origins[name]))
+        return atoms
+
+    def not_in_stack(self, name: str, names: list[str], origin: Origin) -> Problem:
+        fix = suggest(name, [*names, *FLOOR])
         if name in self.shipped:
             fix = "Add it under `extensions:`."
-        raise ConfigError(
-            origin.problem(f"there is no {name!r} in the stack to configure", fix=fix)
-        )
+        return origin.problem(f"there is no {name!r} in the stack to configure", fix=fix)
 
     def anchored(self, value: Any) -> Any:
         """`${SCENARIO_DIR}` means this manifest's folder, whichever scenario inherits it."""
