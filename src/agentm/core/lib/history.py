@@ -1,7 +1,10 @@
 """Reading a log's entries, and working on a conversation at the cost of what is new in it."""
 
 import hashlib
+import os
 from collections.abc import Sequence
+
+from msgspec import structs
 
 from agentm.core.abi.entries import Continue, Entry, Record, Stop
 from agentm.core.abi.errors import ConfigError, Problem
@@ -12,6 +15,7 @@ from agentm.core.abi.messages import (
     Message,
     Request,
     Text,
+    ToolCall,
     ToolResult,
     Usage,
     UserMessage,
@@ -49,6 +53,23 @@ def message_of(record: Record) -> Message | None:
     if isinstance(record, Continue) and record.text:
         return UserMessage((Text(record.text),), source="atom")
     return record if isinstance(record, Message) else None
+
+
+def with_unique_ids(reply: AssistantMessage, used: set[str]) -> AssistantMessage:
+    """Results find their calls by id, and some servers send none, or the same one each turn."""
+    seen = {""}
+    content = []
+    for block in reply.content:
+        if isinstance(block, ToolCall):
+            if block.id in seen or block.id in used:
+                block = structs.replace(block, id=new_call_id())
+            seen.add(block.id)
+        content.append(block)
+    return structs.replace(reply, content=tuple(content))
+
+
+def new_call_id() -> str:
+    return f"call_{os.urandom(8).hex()}"
 
 
 def result_of(entries: Sequence[Entry], first: int, stop: Stop, usage: Usage) -> RunResult:

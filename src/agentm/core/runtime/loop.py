@@ -1,6 +1,5 @@
 """The loop: look at the open turn in the log, and do the next thing."""
 
-import os
 import time
 from typing import TYPE_CHECKING
 
@@ -20,7 +19,10 @@ from agentm.core.abi.events import (
     TurnEndEvent,
     TurnStartEvent,
 )
-from agentm.core.abi.messages import AssistantMessage, Delta, Request, ToolCall, well_formed
+from agentm.core.abi.messages import AssistantMessage, Delta, Request, well_formed
+from agentm.core.abi.ports import OnDelta, StreamFn
+from agentm.core.lib.calling import FAILURES, describe
+from agentm.core.lib.history import with_unique_ids
 from agentm.core.runtime.calls import answer_calls
 from agentm.core.runtime.log import Turn
 
@@ -52,6 +54,19 @@ async def step(session: "AgentSession") -> bool:
 async def _refusal_to_send(session: "AgentSession", request: Request) -> str | None:
     verdict = await session.bus.judge(SendEvent(session.id, request))
     return verdict.reason if isinstance(verdict, Deny) else verdict[0].reason if verdict else None
+
+
+async def send(session: "AgentSession", request: Request, on_delta: OnDelta) -> AssistantMessage:
+    try:
+        reply = await session.stack.port(StreamFn)(request, on_delta)
+        usage = reply.usage
+    except ProviderError:
+        raise
+    except FAILURES as error:
+        raise ProviderError(f"{request.model}: {describe(error)}") from error
+    for each in session.lineage:
+        each.spent += usage
+    return reply
 
 
 async def complete(session: "AgentSession", request: Request) -> AssistantMessage:
@@ -95,7 +110,7 @@ async def _call_model(session: "AgentSession") -> None:
         event = await session.bus.rewrite(RequestFailedEvent(session.id, request, error, stop))
         await session.append(event.action)
         return
-    reply = _with_unique_ids(reply, session.log.branch.call_ids)
+    reply = with_unique_ids(reply, session.log.branch.call_ids)
     await session.append(structs.replace(reply, request_digest=session.digest(request)))
 
 
@@ -118,23 +133,6 @@ async def build_request(session: "AgentSession") -> Request:
         messages=tuple(request.messages),
         tools=tuple(spec for spec in request.tools if spec.name in offered),
     )
-
-
-def _with_unique_ids(reply: AssistantMessage, used: set[str]) -> AssistantMessage:
-    """Results find their calls by id, and some servers send none, or the same one each turn."""
-    seen = {""}
-    content = []
-    for block in reply.content:
-        if isinstance(block, ToolCall):
-            if block.id in seen or block.id in used:
-                block = structs.replace(block, id=new_call_id())
-            seen.add(block.id)
-        content.append(block)
-    return structs.replace(reply, content=tuple(content))
-
-
-def new_call_id() -> str:
-    return f"call_{os.urandom(8).hex()}"
 
 
 async def _decide(session: "AgentSession", turn: Turn) -> None:

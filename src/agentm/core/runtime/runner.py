@@ -1,13 +1,13 @@
 """A session's runs: one at a time, open to interruption, and always brought to an end."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 from agentm.core.abi.entries import Stop
 from agentm.core.abi.errors import AgentmError, AtomError, StorageError
-from agentm.core.abi.events import Answer, RunEndEvent, RunResult, RunStartEvent
+from agentm.core.abi.events import Answer, Notice, RunEndEvent, RunResult, RunStartEvent
 from agentm.core.abi.messages import Usage
 from agentm.core.lib.history import result_of
 from agentm.core.runtime import loop
@@ -60,6 +60,20 @@ class Runner:
         if run.cancelled:
             raise asyncio.CancelledError
         return result
+
+    async def stream(self, start: Callable[[], Awaitable[RunResult]]) -> AsyncGenerator[Notice]:
+        events: asyncio.Queue[Notice | None] = asyncio.Queue()
+        unsubscribe = self.session.bus.subscribe(Notice, events.put_nowait, scope="tree")
+        run = asyncio.ensure_future(start())
+        run.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+            await run
+        finally:
+            unsubscribe()
+            run.cancel()
+            await asyncio.wait([run])
 
     async def step(self) -> bool:
         self._claim()

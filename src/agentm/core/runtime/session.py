@@ -3,19 +3,18 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial, reduce
 from typing import Any, Self
 
 from msgspec import structs
 
-from agentm.core.abi.entries import Continue, Entry, Header, ModelChoice, Queued, Record, Stop
-from agentm.core.abi.errors import AgentmError, ConfigError, Problem, ProviderError
+from agentm.core.abi.entries import Entry, Header, ModelChoice, Record, Stop
+from agentm.core.abi.errors import AgentmError, ConfigError, Problem
 from agentm.core.abi.events import (
     Answer,
     EntryEvent,
-    InputEvent,
     InstallEvent,
     Notice,
     RunResult,
@@ -36,14 +35,12 @@ from agentm.core.abi.ports import (
     OnDelta,
     Question,
     SessionManager,
-    StreamFn,
 )
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
 from agentm.core.abi.tool import Tool
-from agentm.core.lib.calling import FAILURES, describe
-from agentm.core.lib.history import RequestDigest, as_input
+from agentm.core.lib.history import RequestDigest, as_input, new_call_id
 from agentm.core.lib.problems import collecting
-from agentm.core.runtime import loop
+from agentm.core.runtime import inputs, loop
 from agentm.core.runtime.bus import Bus
 from agentm.core.runtime.calls import answer_calls
 from agentm.core.runtime.log import Log
@@ -215,31 +212,14 @@ class AgentSession:
         return self.runner.running
 
     async def prompt(self, message: str | UserMessage) -> RunResult:
-        return await self.runner.run(partial(self._accept, as_input(message), mid_run=False))
+        return await self.runner.run(partial(inputs.accept, self, as_input(message), mid_run=False))
 
     async def resume(self) -> RunResult:
-        async def reopen() -> None:
-            stop = self.log.branch.stop
-            if stop and stop.failed and self.messages:
-                finished = isinstance(self.messages[-1], AssistantMessage)
-                await self.append(Continue("Go on." if finished else ""))
+        return await self.runner.run(partial(inputs.reopen, self))
 
-        return await self.runner.run(reopen)
-
-    async def stream(self, message: str | UserMessage) -> AsyncIterator[Notice]:
+    def stream(self, message: str | UserMessage) -> AsyncGenerator[Notice]:
         """Prompt, and yield the tree's notices up to `RunEndEvent`. Leaving early interrupts."""
-        events: asyncio.Queue[Notice | None] = asyncio.Queue()
-        unsubscribe = self.bus.subscribe(Notice, events.put_nowait, scope="tree")
-        run = asyncio.ensure_future(self.prompt(message))
-        run.add_done_callback(lambda _: events.put_nowait(None))
-        try:
-            while event := await events.get():
-                yield event
-            await run
-        finally:
-            unsubscribe()
-            run.cancel()
-            await asyncio.wait([run])
+        return self.runner.stream(partial(self.prompt, message))
 
     async def step(self) -> bool:
         """Do the next thing that the log calls for, and say whether there is more to do."""
@@ -250,17 +230,7 @@ class AgentSession:
 
     async def accept(self, message: str | UserMessage) -> Answer | None:
         """Log input, unless an atom answers it, and leave the running to `step`."""
-        return await self._accept(as_input(message), mid_run=self.running)
-
-    async def _accept(self, message: UserMessage, *, mid_run: bool) -> Answer | None:
-        authors: list[str] = []
-        event = await self.bus.rewrite(InputEvent(self.id, message), authors)
-        if event.answer:
-            return event.answer
-        message = structs.replace(event.message, key=message.key, rewritten_by=tuple(authors))
-        waits = mid_run or self.log.branch.turn or self.log.branch.queued or message.key
-        await (self._enqueue(message, message.key) if waits else self.append(message))
-        return None
+        return await inputs.accept(self, as_input(message), mid_run=self.running)
 
     # The log
 
@@ -281,13 +251,7 @@ class AgentSession:
         return entry
 
     async def queue(self, message: str | UserMessage, *, key: str = "") -> None:
-        message = as_input(message)
-        await self._enqueue(message, key or message.key)
-
-    async def _enqueue(self, message: UserMessage, key: str) -> None:
-        key = key or os.urandom(8).hex()
-        if key not in self.log.branch.keys:
-            await self.append(Queued(structs.replace(message, key=key)))
+        await inputs.queue(self, as_input(message), key)
 
     # Tools and models
 
@@ -301,7 +265,7 @@ class AgentSession:
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any]) -> ToolResult:
         self._require_open()
-        return (await answer_calls(self, [ToolCall(loop.new_call_id(), name, dict(arguments))]))[0]
+        return (await answer_calls(self, [ToolCall(new_call_id(), name, dict(arguments))]))[0]
 
     async def ask(self, question: Question) -> str | None:
         async with self.root.asking:
@@ -320,16 +284,7 @@ class AgentSession:
 
     async def send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         """Send a request that has passed the gates, and charge it to the whole lineage."""
-        try:
-            reply = await self.stack.port(StreamFn)(request, on_delta)
-            usage = reply.usage
-        except ProviderError:
-            raise
-        except FAILURES as error:
-            raise ProviderError(f"{request.model}: {describe(error)}") from error
-        for session in self.lineage:
-            session.spent += usage
-        return reply
+        return await loop.send(self, request, on_delta)
 
 
 def _compile(config: AgentSessionConfig) -> Plan:
