@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from agentm.core.abi.messages import AssistantMessage, Image, Request, Text, Thinking, ToolSpec
 from agentm.core.lib.wire.chat_reader import ChatReader
+from agentm.core.lib.wire.efforts import effort_for
 from agentm.core.lib.wire.transcript import (
     CALL_IDS,
     Input,
@@ -26,6 +27,7 @@ _OBJECTIONS = {
     "stream_options": "stream_options|include_usage",
     "prompt_cache_key": "prompt_cache_key",
     "cache_control": "cache_control",
+    "reasoning beside tools": "set reasoning_effort to .none",
     "reasoning_effort": "reasoning.effort|support (thinking|reasoning)|think value",
     "the token limit's name": "max_completion_tokens",
     "unsigned calls": "missing.{0,20}thought_signature",
@@ -49,13 +51,15 @@ class Chat(Wire):
         new_name = official != ("the token limit's name" in self.concessions)
         claude = model.provider == "openrouter" and "anthropic/" in model.model
         level = request.thinking or model.thinking
+        if request.tools and "reasoning beside tools" in self.concessions:
+            level = "off"
         fields = {
             "model": model.model,
             "stream": True,
             "stream_options": {"include_usage": True},
             "max_completion_tokens" if new_name else "max_tokens": request.max_tokens
             or model.max_tokens,
-            "reasoning_effort": "none" if level == "off" else level,
+            "reasoning_effort": effort_for(level, self.concessions),
             "prompt_cache_key": self.cache_key if official else None,
             "cache_control": {"type": "ephemeral"} if claude else None,
             "tools": [_function(tool) for tool in request.tools] or None,

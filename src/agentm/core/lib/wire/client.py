@@ -5,12 +5,15 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from functools import partial
 from urllib.parse import urlsplit
 
+from msgspec import structs
+
 from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.messages import AssistantMessage, Image, Request, Thinking, well_formed
 from agentm.core.abi.ports import Model, OnDelta
 from agentm.core.lib.profiles import NO_KEY
 from agentm.core.lib.services import WireName
+from agentm.core.lib.wire.efforts import ONLY
 from agentm.core.lib.wire.errors import UnreachableError
 from agentm.core.lib.wire.http import Connections
 from agentm.core.lib.wire.stream import read_reply
@@ -18,6 +21,13 @@ from agentm.core.lib.wire.transcript import Wire
 
 _IMAGES = r"image|\bvision|multi.?modal"
 _THOUGHTS = r"signature|encrypted.content|blocks.{0,60}cannot be modified|of type 'reasoning'"
+_LOSSES = {  # the concessions that the user is told of
+    what: f"refused the request's {what}; going on without"
+    for what in ("images", "thinking", "reasoning", "reasoning_effort", "output_config")
+} | {
+    "reasoning beside tools": "cannot both reason and call tools here; going on without reasoning",
+    "thinking off": "always thinks; going on with the least effort",
+}
 _WINDOW_SETTINGS = {
     "ollama": "OLLAMA_CONTEXT_LENGTH (num_ctx) where Ollama runs",
     "lmstudio": "the model's Context Length in LM Studio",
@@ -32,11 +42,14 @@ class Client:
         self._api, self._wire_name = api, wire
         self._wire = _wire_class(wire)(model, api.session.id)
         self._post: Callable[[bytes], AsyncGenerator[bytes]] | None = None
+        self._successor: Client | None = None
         self._reached = False
         self._told_of_cut = False
 
     async def send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         """Raises `ProviderError`. Concessions to the server are kept only if they helped."""
+        if self._successor:
+            return await self._successor.send(request, on_delta)
         wire = self._wire
         before = wire.concessions, wire.withheld
         body, conceded = wire.body(request), list[str]()
@@ -48,6 +61,8 @@ class Client:
                 reply = reader.reply(wire.name)
                 break
             except ProviderError as error:
+                if moved := await self._on_responses(request, on_delta, error):
+                    return moved
                 if reader.size or not (mended := self._mended(request, body, error)):
                     if conceded:
                         wire.restart(*before)
@@ -56,9 +71,27 @@ class Client:
                 conceded.append(mended[0])
         self._reached = True
         for what in dict.fromkeys(conceded):
-            if what in ("images", "thinking", "reasoning", "reasoning_effort", "output_config"):
-                await self._api.warn(f"{wire.name} refused the request's {what}; going on without.")
+            if loss := f"{what}; using the nearest" if what.startswith(ONLY) else _LOSSES.get(what):
+                await self._api.warn(f"{wire.name} {loss}.")
         await self._check_for_cut(request, len(body), reply.usage.input)
+        return reply
+
+    async def _on_responses(
+        self, request: Request, on_delta: OnDelta, error: ProviderError
+    ) -> AssistantMessage | None:
+        """OpenAI's newer models refuse tools on Chat Completions, and point to the other wire."""
+        pointed = error.status in (400, 404) and "v1/responses" in str(error)
+        if not (pointed and self.model.provider == "openai"):
+            return None
+        # Under that wire's name, so that its reasoning is never sent back on this one.
+        other = Client(self._api, "responses", structs.replace(self.model, provider="responses"))
+        try:
+            reply = await other.send(request, on_delta)
+        except ProviderError as failure:
+            if failure.status in (404, 405):  # a proxy that passes on only this wire
+                return None
+            raise
+        self._successor = other
         return reply
 
     async def _connect(self) -> Callable[[bytes], AsyncGenerator[bytes]]:

@@ -30,7 +30,7 @@ _WINDOWS = (
 )
 # What an error inside a stream would have been as a status. Any other kind is the server's fault.
 _STATUSES = {
-    "invalid_request|invalid_prompt|invalid_image|bad_?request|content_(policy|filter)": 400,
+    "invalid_request|invalid_prompt|bad_?request|image|_policy|content_filter|residency": 400,
     "authentication|invalid_api_key": 401,
     "permission|billing": 403,
     "not_found": 404,

@@ -34,6 +34,8 @@ _MARKED_END = b',"cache_control":{"type":"ephemeral"}}]}'
 _NO_TOOL: "ToolParam" = {"name": "none", "input_schema": {"type": "object"}}
 _OBJECTIONS = {
     "cache_control": "cache_control|prompt caching",
+    "another word for off": r"between_tools",
+    "thinking off": r"thinking\.type\.(disabled|between_tools)\W* is not supported",
     "the kind of thinking": r"adaptive|thinking\.type\.enabled|budget_tokens",
     "the highest efforts": "effort",
     "output_config": "effort|output_config",
@@ -89,8 +91,11 @@ class Messages(Wire):
         )
         limits = [int(each.split()[-1]) for each in self.concessions if each.startswith("at most")]
         most = min([request.max_tokens or model.max_tokens or default, *limits])
+        if level == "off" and "thinking off" in self.concessions:
+            level = "minimal"  # with no level at all, such a model would think hard
         if level in (None, "off"):
-            return {"max_tokens": most, "thinking": level and {"type": "disabled"}}
+            off = "between_tools" if "another word for off" in self.concessions else "disabled"
+            return {"max_tokens": most, "thinking": level and {"type": off}}
         adaptive = "claude" in model.model and not re.search(_BEFORE_ADAPTIVE, model.model)
         if adaptive == ("the kind of thinking" in self.concessions):
             budget = min(_BUDGETS.get(level, most), most * 3 // 4)

@@ -112,11 +112,13 @@ class MessagesReader(Reader):
         self._by_index[index] = block = _Block(start)
         self._blocks.append(block)
         check_blocks(len(self._blocks))
+        self.musing = start.type == "thinking"
         self.size += 1 + len(start.data or "") + len(str(start.input or ""))
         return block
 
     def _add(self, block: _Block, piece: _Piece) -> None:
         if text := piece.text or piece.thinking:
+            self.musing = False
             block.pieces.append(text)
             self.show("text" if piece.text else "thinking", text)
         elif piece.partial_json:

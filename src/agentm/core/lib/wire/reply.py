@@ -36,6 +36,7 @@ class Reader:
         self.size = 0  # of the content so far; a stream that adds none has stalled
         self.stop: StopReason | None = None  # set once the reply is whole
         self.closed = False  # no more events are due
+        self.musing = False  # the model thinks, and may send nothing until it is done
         self.usage = Usage()
         self._shown: list[tuple[Literal["text", "thinking"], str]] = []
 

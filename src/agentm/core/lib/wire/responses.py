@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, cast
 
 from agentm.core.abi.messages import AssistantMessage, Image, Request, Text, ToolCall, ToolSpec
+from agentm.core.lib.wire.efforts import effort_for
 from agentm.core.lib.wire.responses_reader import ResponsesReader
 from agentm.core.lib.wire.transcript import CALL_IDS, Input, Wire, data_url, encode, result_text
 
@@ -29,7 +30,7 @@ class Responses(Wire):
 
     def body(self, request: Request) -> bytes:
         level = request.thinking or self.model.thinking
-        reasoning: dict[str, object] = {"effort": "none" if level == "off" else level}
+        reasoning: dict[str, object] = {"effort": effort_for(level, self.concessions)}
         if level != "off" and "summaries" not in self.concessions:
             reasoning["summary"] = "auto"
         most = request.max_tokens or self.model.max_tokens

@@ -89,11 +89,11 @@ class ResponsesReader(Reader):
         elif event.item and event.type == "response.output_item.done":
             self._items.append(event.item)
             check_blocks(len(self._items))
-            self._open, self._unfinished = None, []
+            self._open, self._unfinished, self.musing = None, [], False
             self._held += len(data)
             self.size = max(self.size + 1, self._held)  # its deltas, if any, are counted already
         elif event.item:
-            self._open = event.item
+            self._open, self.musing = event.item, event.item.type == "reasoning"
         elif event.response and event.type in _ENDS:
             self._finish(event.type, event.response)
         elif event.error or event.message:

@@ -109,11 +109,11 @@ async def read_reply(
                 chunk = await arrivals.take(deadline)
             except TimeoutError:
                 break
-            before = reader.size, reader.stop, reader.closed
+            before = _progress(reader)
             _feed(reader, splitter, chunk, last=arrivals.ended and not arrivals.error)
             for delta in reader.take_deltas():
                 await on_delta(delta)
-            if (reader.size, reader.stop, reader.closed) != before:  # a ping is no progress
+            if _progress(reader) != before:  # a ping is no progress
                 deadline = clock() + _patience(reader, model)
     finally:
         await arrivals.close()
@@ -121,15 +121,21 @@ async def read_reply(
         early = ProviderError("the stream ended before the reply was whole", retryable=True)
         raise arrivals.error or early
     if reader.stop is None:
-        key = "stall_timeout" if reader.size else "first_token_timeout"
+        key = "stall_timeout" if reader.size and not reader.musing else "first_token_timeout"
         message = f"no progress for {getattr(model, key):g} s (the profile's {key})"
         raise ProviderError(message, retryable=True)
+
+
+def _progress(reader: Reader) -> object:
+    return reader.size, reader.stop, reader.closed, reader.musing
 
 
 def _patience(reader: Reader, model: Model) -> float:
     if reader.closed:
         return _WAIT_FOR_END
-    return min(_WAIT_FOR_USAGE, model.stall_timeout) if reader.stop else model.stall_timeout
+    if reader.stop:
+        return min(_WAIT_FOR_USAGE, model.stall_timeout)
+    return model.first_token_timeout if reader.musing else model.stall_timeout
 
 
 def _feed(reader: Reader, splitter: EventSplitter, chunk: bytes, *, last: bool) -> None:

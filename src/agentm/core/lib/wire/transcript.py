@@ -25,6 +25,7 @@ from agentm.core.abi.messages import (
 )
 from agentm.core.abi.ports import Model
 from agentm.core.lib.history import Growth
+from agentm.core.lib.wire.efforts import listed_efforts
 from agentm.core.lib.wire.reply import Reader
 
 encode = msgspec.json.Encoder().encode
@@ -69,7 +70,7 @@ class Wire:
         return {"Authorization": f"Bearer {self.model.api_key}"} if self.model.api_key else {}
 
     def objected_to(self, complaint: str) -> list[str]:
-        return [
+        return listed_efforts(complaint) + [
             what for what, words in self.objections.items() if re.search(words, complaint, re.I)
         ]
 

@@ -1,0 +1,26 @@
+"""OpenAI's reasoning efforts. Each model takes only some, and lists them when it refuses one."""
+
+import re
+from collections.abc import Iterable
+
+from agentm.core.abi.messages import ThinkingLevel
+
+ONLY = "takes only the efforts "  # begins a concession, which goes on with the list
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+def listed_efforts(complaint: str) -> list[str]:
+    """The concession that a complaint asks for, if it lists efforts."""
+    listed = complaint.partition("Supported values are")[2]
+    taken = [each for each in _EFFORTS if re.search(rf"\b{each}\b", listed)]
+    return [ONLY + ", ".join(taken)] if taken else []
+
+
+def effort_for(level: ThinkingLevel | None, concessions: Iterable[str]) -> str | None:
+    """The next effort up that the model takes, or else its highest."""
+    if level is None:
+        return None
+    lists = [each.removeprefix(ONLY).split(", ") for each in concessions if each.startswith(ONLY)]
+    taken = [each for each in _EFFORTS if all(each in listed for listed in lists)]
+    enough = _EFFORTS[_EFFORTS.index("none" if level == "off" else level) :]
+    return next((each for each in taken if each in enough), taken[-1] if taken else None)
