@@ -114,7 +114,7 @@ def _step(span: otlp.Span) -> Step:
     )
     if kind == "chat":
         model = attributes.get("gen_ai.response.model", step.name)
-        step.model = f"{attributes.get('gen_ai.provider.name', '')}/{model}"
+        step.model = f"{genai.provider_in(attributes)}/{model}"
         step.usage = genai.usage_in(attributes)
         step.cost = 0.0
     return step

@@ -23,6 +23,13 @@ USAGE = (  # in the order of the fields of `Usage`
     "gen_ai.usage.cache_creation.input_tokens",
 )
 _FINISH_REASONS = {"end": "stop", "refusal": "content_filter"}
+_PROVIDERS = {  # those that the conventions know by another name
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+}
+_OURS = {theirs: ours for ours, theirs in _PROVIDERS.items()}
 
 Opening = tuple[str, dict[str, Any]]  # a span's name and first attributes
 
@@ -32,7 +39,7 @@ def agent(name: str, session: str) -> Opening:
 
 
 def chat(provider: str, model: str, session: str) -> Opening:
-    about = {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
+    about = {"gen_ai.provider.name": _well_known(provider), "gen_ai.request.model": model}
     return _opening("chat", model, session, about)
 
 
@@ -53,9 +60,19 @@ def reply_attributes(reply: AssistantMessage) -> dict[str, Any]:
     attributes: dict[str, Any] = {key: n for key, n in zip(USAGE, counts, strict=True) if n}
     provider, _, model = reply.model.partition("/")
     if model:
-        attributes["gen_ai.provider.name"], attributes["gen_ai.response.model"] = provider, model
+        attributes["gen_ai.provider.name"] = _well_known(provider)
+        attributes["gen_ai.response.model"] = model
     attributes["gen_ai.response.finish_reasons"] = (_finish_reason(reply),)
     return attributes
+
+
+def _well_known(provider: str) -> str:
+    return "openai" if provider == "responses" else _PROVIDERS.get(provider, provider)
+
+
+def provider_in(attributes: dict[str, Any]) -> str:
+    name = str(attributes.get("gen_ai.provider.name", ""))
+    return _OURS.get(name, name)
 
 
 def usage_in(attributes: dict[str, Any]) -> Usage:
