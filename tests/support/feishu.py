@@ -64,7 +64,7 @@ class Feishu:
         answer = self._event(
             "card.action.trigger",
             operator={"open_id": sender},
-            action={"tag": "button", "value": button["value"]},
+            action={"tag": "button", "value": button["behaviors"][0]["value"]},
             context={"open_chat_id": chat},
         )
         return json.loads(base64.b64decode(answer["data"])).get("toast", {}).get("content")

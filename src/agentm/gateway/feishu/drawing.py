@@ -72,7 +72,8 @@ def plain(text: str) -> Element:
 
 def button(label: str, **value: object) -> Element:
     label = label if len(label) <= _LABEL else f"{label[: _LABEL - 1]}…"
-    return {"tag": "button", "text": {"tag": "plain_text", "content": label}, "value": value}
+    text = {"tag": "plain_text", "content": label}
+    return {"tag": "button", "text": text, "behaviors": [{"type": "callback", "value": value}]}
 
 
 def card(page: Page) -> str:
