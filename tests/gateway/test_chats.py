@@ -12,6 +12,7 @@ from agentm.core.lib.forking import fork_session
 from agentm.core.lib.session_files import find_session, hold, session_files
 from agentm.gateway.ledger import Ledger
 from agentm.testing import atom, call
+from support.command import write
 from support.gateway import Held, until
 
 
@@ -298,3 +299,11 @@ async def test_a_chat_is_not_the_folders_latest_session(serve, home, project):
         find_session(home, None, project)
     assert find_session(home, log.stem, project) == log
     assert fork_session(log) == find_session(home, None, project).stem
+
+
+async def test_a_question_names_the_agent_that_asks(serve, home):
+    write(home / "agents/scout.md", "---\nname: scout\ndescription: Looks\n---\nLook.")
+    script = call("delegate", agent="scout", task="look"), call("bash", command="true")
+    peer = await (await serve(*script, scenario="local")).join()
+    await peer.send("Go")
+    assert (await peer.next("question"))["text"].startswith("Allow bash for the agent scout?")

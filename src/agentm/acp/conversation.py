@@ -9,11 +9,11 @@ from msgspec import structs
 
 from agentm.acp.content import described, verbatim
 from agentm.acp.updates import Updates
-from agentm.core.abi.events import Ask, Deny, ToolCallEvent
+from agentm.core.abi.events import Ask, Deny, EntryEvent, ToolCallEvent
 from agentm.core.abi.messages import UserMessage
 from agentm.core.abi.ports import Question
 from agentm.core.abi.session_config import AgentSessionConfig
-from agentm.core.lib.approving import EXPLAIN, NO, YES, approver_for
+from agentm.core.lib.approving import EXPLAIN, NO, YES, Children, approver_for
 from agentm.core.runtime.session import AgentSession
 from agentm.terminal.gauge import Gauge
 
@@ -32,8 +32,10 @@ OptionKind = Literal["allow_once", "allow_always", "reject_once"]
 class Conversation:
     def __init__(self, client: Client, config: AgentSessionConfig, *, yes: bool) -> None:
         self._client = client
-        self._approver = approver_for(self._ask_about_call, yes=yes)
+        children = Children()
+        self._approver = approver_for(self._ask_about_call, yes=yes, children=children)
         self.session = AgentSession(structs.replace(config, user=self._ask, approver=self._approve))
+        self.session.bus.subscribe(EntryEvent, children.hear, scope="tree")
         self.updates = Updates(client, self.session)
         self._gauge = Gauge(self.session)
         self._commands: dict[str, str] = {}

@@ -22,7 +22,7 @@ from agentm.core.abi.events import (
     TurnStartEvent,
     WarningEvent,
 )
-from agentm.core.lib.approving import approver_for
+from agentm.core.lib.approving import Children, approver_for
 from agentm.core.runtime.loop import INTERRUPTED
 from agentm.core.runtime.session import AgentSession
 from agentm.gateway import runs, showing
@@ -61,6 +61,7 @@ class Chat:
         self._stop: Stop | None = None
         self._to_show = self._to_retire = False
         self._approvers: dict[str, ports.Approver | None] = {}
+        self._children = Children()
 
     @property
     def key(self) -> str:
@@ -134,10 +135,12 @@ class Chat:
 
     async def release(self) -> None:
         session, self.session, self.gauge, self._approvers = self.session, None, None, {}
+        self._children.clear()
         if session:
             await session.shutdown()
 
     def _relay(self, event: Notice) -> None:
+        self._children.hear(event)
         if isinstance(event, WarningEvent):
             log.warning("%s: %s", event.session, event.text)
         elif isinstance(event, RunStartEvent | TurnStartEvent) and self._is_wanted:
@@ -147,7 +150,8 @@ class Chat:
     async def _approve(self, call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
         """One approver for each sender, so that "always" speaks for nobody else."""
         sender = self.run[0].sender if self.run else ""
-        approver = self._approvers.setdefault(sender, approver_for(self._ask))
+        fresh = approver_for(self._ask, children=self._children)
+        approver = self._approvers.setdefault(sender, fresh)
         return await approver(call, asks) if approver else False
 
     async def _ask(self, asked: ports.Question) -> str | None:
