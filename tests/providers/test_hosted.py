@@ -81,9 +81,22 @@ async def test_thinking_that_is_not_shown_is_no_stall(talk, seen, wire):
 
 @pytest.mark.parametrize(
     "code",
-    ["bio_policy", "misalignment_policy_violation", "data_residency_mismatch", "image_too_large"],
+    [
+        "bio_policy",
+        "misalignment_policy_violation",
+        "data_residency_mismatch",
+        "image_too_large",
+        "credit_balance_exhausted",
+        "project_spend_limit_exceeded",
+    ],
 )
 async def test_a_response_that_failed_for_good_is_not_sent_again(talk, code):
     failed = {"type": "response.failed", "response": {"error": {"code": code, "message": "No."}}}
     result, server = await talk(Raw([failed]), wire="responses")
     assert (result.reason, len(server.requests)) == ("error", 1)
+
+
+async def test_deepseek_has_a_switch_for_thinking(talk):
+    _, server = await talk("ok", provider="deepseek", thinking="off")
+    body = server.requests[0].body
+    assert (body["thinking"], "reasoning_effort" in body) == ({"type": "disabled"}, False)

@@ -64,6 +64,8 @@ class Chat(Wire):
             "cache_control": {"type": "ephemeral"} if claude else None,
             "tools": [_function(tool) for tool in request.tools] or None,
         }
+        if model.provider == "deepseek" and level == "off":  # it has a switch, and no such effort
+            fields |= {"reasoning_effort": None, "thinking": {"type": "disabled"}}
         system: Item = {"role": "system", "content": request.system}
         head = encode(system) if request.system.strip() else b""
         return self.assemble(fields, "messages", [head, *self.transcript(request.messages)])

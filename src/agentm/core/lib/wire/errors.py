@@ -28,13 +28,14 @@ _WINDOWS = (
     r"(\d+) maximum context",
     r"(?:tokens allowed \(|limit of |token limit: |must be <= )(\d+)",
 )
+_NO_CREDIT = r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_exceeded"
 # What an error inside a stream would have been as a status. Any other kind is the server's fault.
 _STATUSES = {
     "invalid_request|invalid_prompt|bad_?request|image|_policy|content_filter|residency": 400,
     "authentication|invalid_api_key": 401,
     "permission|billing": 403,
     "not_found": 404,
-    "rate_limit|insufficient_quota": 429,
+    f"rate_limit|{_NO_CREDIT}": 429,
 }
 
 
@@ -75,7 +76,7 @@ def _classified(message: str, status: int, whole: str) -> ProviderError:
         return ProviderError(message, status=status, overflow=True, context_window=window or None)
     passing = status in (408, 409, 429) or status >= 500
     return ProviderError(
-        message, status=status, retryable=passing and "insufficient_quota" not in whole
+        message, status=status, retryable=passing and not re.search(_NO_CREDIT, whole)
     )
 
 
