@@ -76,6 +76,30 @@ async def test_odd_tools_are_mended_or_set_aside_alone(connect, warnings, wire):
         assert (await session.call_tool(name, {})).outcome == "ok"
 
 
+HEADED = """
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("s")
+
+@server.tool()
+def fine(region: str) -> str:
+    return region
+
+@server.tool()
+def headed(region: str) -> str:
+    return region
+
+server._tool_manager.get_tool("headed").parameters["properties"]["region"]["x-mcp-header"] = "a b"
+server.run()
+"""
+
+
+async def test_a_tool_with_an_invalid_header_is_set_aside(connect, warnings, project):
+    session = await connect(s={"script": str(write(project / "headed.py", HEADED))})
+    assert [name for name in session.tools if name.startswith("mcp")] == ["mcp__s__fine"]
+    assert "x-mcp-header" in warnings[0]
+
+
 async def test_the_order_of_listing_does_not_change_the_request(connect):
     one, other = await connect(s=unruly()), await connect(s=unruly("reversed"))
     assert list(one.tools) == list(other.tools)

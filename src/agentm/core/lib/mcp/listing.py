@@ -67,7 +67,10 @@ async def list_all(client: Client, collector: ToolCollector) -> Listing:
     """Sorted by name, so that the request stays the same whatever order the server likes today."""
     able, prompts, resources = client.server_capabilities, [], False
     if able.tools:
-        await pages(client.list_tools, "tools")
+        kept = {tool.name for tool in await pages(client.list_tools, "tools")}
+        for name in sorted(collector.tools.keys() - kept):  # the protocol has the SDK drop these
+            del collector.tools[name]
+            collector.set_aside[name[:80]] = "its x-mcp-header annotations are invalid"
     if able.prompts:
         with suppress(MCPError, ValueError):
             prompts = await pages(client.list_prompts, "prompts")
