@@ -12,6 +12,7 @@ from agentm.core.abi.events import Deny, Gate, InputEvent, ToolCallEvent, ToolRe
 from agentm.core.abi.extension import Command, ExtensionManifest
 from agentm.core.abi.messages import AssistantMessage, Image, Text, ToolResult, UserMessage
 from agentm.core.abi.ports import StreamFn
+from agentm.core.abi.services import Catalog
 from agentm.core.abi.session_config import AgentSessionConfig, Atom
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.loader import compile_plan
@@ -184,3 +185,14 @@ async def test_a_rollback_that_does_not_load_is_taken_back(start, project):
     old = next(line for line in versions if session.id not in line)
     assert (await session.prompt(f"/catalog mine {old[:8]}")).failed
     assert file.read_text() == working
+
+
+async def test_the_catalog_does_not_touch_a_shipped_atom(start, project, monkeypatch):
+    monkeypatch.setattr(f"{CATALOG}.SHIPPED_SCENARIOS", (project / "shipped",))
+    file = write_atom(project / "shipped/one", "theirs")
+    session = await start(CATALOG, file)
+    version = session.stack.port(Catalog).keep(file)
+    present = write_atom(file.parent, "theirs", "pass  # after an upgrade").read_text()
+    assert "theirs" not in (await session.prompt("/catalog")).text
+    assert (await session.prompt(f"/catalog theirs {version}")).failed
+    assert file.read_text() == present

@@ -12,6 +12,7 @@ from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.services import Catalog, Version
 from agentm.core.lib.home import private_folder, replace_file
 from agentm.core.lib.problems import suggest
+from agentm.extensions.places import SHIPPED_SCENARIOS
 
 MANIFEST = ExtensionManifest(name="catalog", version="0.1.0", provides_role=("catalog",))
 
@@ -62,6 +63,11 @@ class FileCatalog:
         return self._root / f"{file.stem}-{_hash(os.fsencode(file.resolve()))}"
 
 
+def _is_shipped(file: str) -> bool:
+    """Such an atom is part of the installed package, which is not ours to change."""
+    return any(map(Path(file).is_relative_to, SHIPPED_SCENARIOS))
+
+
 def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
@@ -91,7 +97,9 @@ def install(api: ExtensionAPI, config: object) -> None:
     files: dict[str, Path] = {}
 
     def find_own_atoms() -> None:
-        atoms = (atom for atom in api.session.plan.atoms if atom.is_file)
+        atoms = (
+            atom for atom in api.session.plan.atoms if atom.is_file and not _is_shipped(atom.file)
+        )
         files.update((atom.manifest.name, Path(atom.file)) for atom in atoms)
 
     def note_use(event: InstallEvent) -> None:
