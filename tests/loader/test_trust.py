@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from agentm.cli.console import with_trust
 from agentm.core.abi.errors import ConfigError, UntrustedError
 from agentm.extensions.environment import set_trust
 from agentm.shipped import ROOT
@@ -91,3 +92,43 @@ async def test_a_project_cannot_slip_in_as_an_atom_of_the_users_scenario(start, 
     assert not list(project.rglob("*.ran"))
     assert "helper" in names(await start(scenario="mine", trust=True))
     assert "helper" in names(await start(scenario="theirs"))
+
+
+@pytest.fixture
+def inner(project):
+    """A subfolder of a repository. Each has an atom, and so has the folder above them."""
+    (project / ".git").mkdir()
+    for folder, name in ((project.parent, "above"), (project, "outer"), (project / "a/b", "inner")):
+        write_atom(folder / ".agentm/atoms", name, top=SIGNS)
+    return project / "a/b"
+
+
+async def layered(start, cwd, trust=None):
+    session = await start(scenario="local", cwd=cwd, trust=trust)
+    return [name for name in names(session) if name in ("above", "outer", "inner")]
+
+
+async def test_a_subfolder_has_the_repositorys_atoms_each_under_its_own_trust(
+    start, project, home, inner
+):
+    assert await layered(start, inner, trust=False) == []
+    for trusted, other in ((inner, project), (project, inner)):
+        set_trust(trusted, home, True)
+        set_trust(other, home, False)
+        with pytest.raises(UntrustedError) as raised:
+            await layered(start, inner)
+        assert raised.value.folder == str(other)
+    assert not list(project.rglob("*.ran"))
+    assert await layered(start, inner.parent) == ["outer"]
+    assert await layered(start, inner, trust=True) == ["outer", "inner"]
+
+
+async def test_a_yes_for_one_folder_does_not_cover_the_next(start, project, inner):
+    asked = []
+
+    async def user(question):
+        asked.append(question.text.split()[0])
+        return question.choices[0]
+
+    found = await with_trust(lambda trust: layered(start, inner, trust), None, user)
+    assert (asked, found) == ([str(project), str(inner)], ["outer", "inner"])

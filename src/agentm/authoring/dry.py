@@ -76,8 +76,8 @@ def tier_of(atom: Atom, plan: Plan) -> str:
         BUILTIN_FOLDER: "builtin",
         CONTRIB_FOLDER: "contrib",
         **dict.fromkeys(SHIPPED_SCENARIOS, "scenario"),
+        **{folder / ".agentm" / "atoms": "project" for folder in (plan.cwd, *plan.cwd.parents)},
         plan.home / "atoms": "user",
-        plan.cwd / ".agentm" / "atoms": "project",
     }
     other = "file" if atom.is_file else "package"
     return next((t for folder, t in tiers.items() if Path(atom.file).is_relative_to(folder)), other)

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec import structs
+
 from agentm.core.abi.errors import UntrustedError
 from agentm.core.abi.ports import Question, User
 from agentm.core.lib.home import agentm_home
@@ -68,28 +70,32 @@ async def ask(question: Question) -> str | None:
 async def with_trust(
     attempt: Callable[[bool | None], Awaitable[T]], trust: bool | None, user: User = ask
 ) -> T:
-    """Try something that may need the project's own code. At a terminal, ask once about it."""
+    """Try something that may need the project's own code. At a terminal, ask about it."""
     try:
         return await attempt(trust)
     except UntrustedError as error:
         if user is ask and not has_terminal():
             raise
         text = f"{error.folder} has files that would run code or set an endpoint:"
-        choices = ("Yes, trust this folder", "No, run without them", "Quit")
+        choices = ("Yes, trust this folder", "No, run without them or any project atom", "Quit")
         answer = await user(Question(text, "\n".join(f"  {file}" for file in error.files), choices))
         if answer not in choices[:2]:
             raise
-        if answer == choices[0]:
-            set_trust(Path(error.folder), agentm_home(), True)
-        return await attempt(answer == choices[0])
+        if answer == choices[1]:
+            return await attempt(False)
+        set_trust(Path(error.folder), agentm_home(), True)
+        return await with_trust(attempt, trust, user)  # another folder may need its own answer
 
 
 def listing_places(trust: bool | None) -> Places:
     """A listing imports what it lists, so it leaves out untrusted atoms and says so."""
     places = places_of(".", trust)
-    if places.env.trust is None and places.project_atoms:
+    try:
+        places.own_atoms()
+    except UntrustedError:
         tell("This folder's atoms are left out: it is not trusted. See `agentm trust`.")
-    return places if places.env.trust else places_of(".", False)
+        return places_of(".", False)
+    return places._replace(env=structs.replace(places.env, trust=bool(places.env.trust)))
 
 
 async def _read_line(prompt: str) -> str:

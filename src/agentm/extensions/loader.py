@@ -63,7 +63,7 @@ def draft_plan(config: AgentSessionConfig) -> tuple[Plan, list[Problem]]:
         draft.add(_as_spec(config.provider, "provider"))
     floor = PROVIDERS if config.no_extensions else FLOOR
     atoms = draft.sorted((*floor, STORE) if config.persist else floor)
-    home, env = draft.places
+    home, env, _ = draft.places
     return Plan(atoms, env.project, home, env, scenario), draft.problems
 
 
@@ -71,7 +71,7 @@ def places_of(cwd: str | os.PathLike[str], trust: bool | None) -> Places:
     project, home = Path(cwd).resolve(), agentm_home()
     if not project.is_dir():
         raise ConfigError(f"there is no folder {project}")
-    return Places(home, load_environment(project, home, trust))
+    return Places(home, load_environment(project, home, trust), trust)
 
 
 def trust_if_harmless(cwd: str | os.PathLike[str]) -> list[str]:

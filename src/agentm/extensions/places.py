@@ -7,9 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.abi.errors import ConfigError, Problem, UntrustedError
 from agentm.core.abi.session_config import Environment
+from agentm.core.lib.home import repository_folders
 from agentm.core.lib.problems import suggest
+from agentm.extensions.environment import is_trusted
 from agentm.shipped import ROOT
 
 BUILTIN = "agentm.extensions.builtin"
@@ -60,6 +62,7 @@ class Places(NamedTuple):
 
     home: Path
     env: Environment
+    given_trust: bool | None = None  # the caller's word, which covers every folder
 
     @property
     def user_atoms(self) -> list[Path]:
@@ -67,17 +70,31 @@ class Places(NamedTuple):
 
     @property
     def project_atoms(self) -> list[Path]:
-        """Before any question of trust."""
-        folder = self.env.project / ".agentm"
-        return [] if folder == self.home.resolve() else atom_files(folder / "atoms")
+        """Those of its own folder, before any question of trust."""
+        return self._atoms_in(self.env.project)
 
     def own_atoms(self) -> list[Path]:
-        """The user's and the project's atoms, which are layered on every scenario."""
+        """Those layered on every scenario: the user's, then from the repository's root down."""
         self._refuse_packages(self.home / "atoms")
-        if self.env.trust is not False:
-            self._refuse_packages(self.env.project / ".agentm" / "atoms")
-        files = self.project_atoms
-        return self.user_atoms + (files if files and self.trusts(*files) else [])
+        atoms = self.user_atoms
+        for folder in repository_folders(self.env.project):
+            if (trust := self._trust_in(folder)) is not False:
+                self._refuse_packages(folder / ".agentm" / "atoms")
+                if (files := self._atoms_in(folder)) and not trust:
+                    raise UntrustedError(str(folder), [os.path.relpath(f, folder) for f in files])
+                atoms += files
+        return atoms
+
+    def _atoms_in(self, folder: Path) -> list[Path]:
+        own = folder / ".agentm"
+        return [] if own == self.home.resolve() else atom_files(own / "atoms")
+
+    def _trust_in(self, folder: Path) -> bool | None:
+        if folder == self.env.project:
+            return self.env.trust
+        if self.given_trust is None and is_trusted(folder, self.home):
+            return True
+        return self.given_trust
 
     @staticmethod
     def _refuse_packages(folder: Path) -> None:

@@ -38,7 +38,7 @@ class UntrustedError(ConfigError):
         listing = "".join(f"\n  {file}" for file in files)
         super().__init__(
             f"{folder} is not trusted, and these files would run code or set an endpoint:{listing}"
-            "\nRead them, then use `agentm trust` (from now on), --trust (this once) "
+            "\nRead them, then use `agentm trust` there (from now on), --trust (this once) "
             "or --no-trust (run without them)."
         )
 

@@ -32,3 +32,10 @@ def ignored_folder(path: Path) -> Path:
     if not os.path.lexists(ignore):
         ignore.write_text("*\n")
     return path
+
+
+def repository_folders(cwd: Path) -> list[Path]:
+    """From the repository's root down to `cwd`. Outside a repository, that folder alone."""
+    lineage = [cwd, *cwd.parents]
+    root = next((folder for folder in lineage if os.path.exists(folder / ".git")), cwd)
+    return lineage[lineage.index(root) :: -1]

@@ -8,6 +8,7 @@ from msgspec import Struct
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.ports import ResourceLoader
 from agentm.core.lib.documents import read_text
+from agentm.core.lib.home import repository_folders
 
 
 class Config(Struct, frozen=True):
@@ -31,9 +32,8 @@ class DefaultResourceLoader:
         self._cwd, self._home, self._names = cwd, home, names
 
     def context_files(self) -> Sequence[tuple[Path, str]]:
-        lineage = [self._cwd, *self._cwd.parents]
-        root = next((folder for folder in lineage if (folder / ".git").exists()), self._cwd)
-        folders = lineage[lineage.index(root) :: -1]
+        folders = repository_folders(self._cwd)
+        root = folders[0]
         files = [self._home / name for name in self._names]
         for folder in folders:
             files += (folder / name for name in self._names if _is_own(folder / name, root))
