@@ -41,7 +41,7 @@ def clone(tmp_path):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_pip(source, clone, tmp_path, project):
-    requirement = f"agentm @ git+{clone.as_uri()}"
+    requirement = f"git+{clone.as_uri()}"
     if source == "wheel":
         sh("uv", "build", "-q", cwd=clone)  # by way of the sdist
         (requirement,) = clone.glob("dist/*.whl")
