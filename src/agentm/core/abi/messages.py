@@ -158,7 +158,7 @@ class ToolResult(_Message, frozen=True, tag="tool_result"):
 Message = UserMessage | AssistantMessage | ToolResult
 
 
-class ToolSpec(Struct, frozen=True):
+class ToolSpec(Struct, frozen=True, gc=False):
     """What a model is told about a tool."""
 
     name: str
@@ -180,7 +180,7 @@ class Request(Struct, frozen=True, kw_only=True):
     max_tokens: int | None = None
 
 
-class Delta(Struct, frozen=True):
+class Delta(Struct, frozen=True, gc=False):
     """A piece of a reply that is still arriving, and may yet be thrown away."""
 
     kind: Literal["text", "thinking"]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 
 
-class Origin(Struct, frozen=True):
+class Origin(Struct, frozen=True, gc=False):
     """Where an atom was asked for: a manifest, or a source such as "-e" or "floor"."""
 
     file: str = ""

@@ -33,10 +33,11 @@ class AtomAPI:
     def __init__(self, session: "AgentSession", atom: Atom) -> None:
         self.session, self.atom = session, atom
         self.registrations: list[Registration] = []
-        self.starts: list[Callable[[], object]] = []
-        self.reloads: list[Callable[[], object]] = []
+        # Tuples, since most stay empty and a process may hold thousands of sessions.
+        self.starts: tuple[Callable[[], object], ...] = ()
+        self.reloads: tuple[Callable[[], object], ...] = ()
+        self.needed_tools: tuple[str, ...] = ()
         self.cleanups: list[Callable[[], object]] = []
-        self.needed_tools: list[str] = []
         self.installed = False
 
     @property
@@ -97,10 +98,10 @@ class AtomAPI:
         return self.get_port(Catalog)
 
     def on_start(self, callback: Callable[[], object]) -> None:
-        self.starts.append(callback)
+        self.starts += (callback,)
 
     def on_reload(self, callback: Callable[[], object]) -> None:
-        self.reloads.append(callback)
+        self.reloads += (callback,)
 
     def defer(self, callback: Callable[[], object]) -> None:
         self.cleanups.append(callback)

@@ -13,6 +13,7 @@ from agentm.core.lib.wire.reply import MAX_REPLY, Reader
 MAX_EVENT = 16_000_000  # bytes
 # Seconds to wait for the usage after a whole reply, and then for the end of the response.
 _WAIT_FOR_USAGE, _WAIT_FOR_END = 30, 0.25
+_ONE_LINE = re.compile(rb"\ndata: (\{.*\}|\[DONE\])\n(?=\n)")
 _NEXT_EVENT = re.compile(rb"data: ?[\[{]")
 
 
@@ -45,6 +46,11 @@ class EventSplitter:
 
     def _lines(self, text: bytes) -> list[bytes]:
         events, data = [], self._data
+        # Nearly always each event is one line of data, and all of them can be had at once.
+        if not data and b"\r" not in text and b"error:" not in text:
+            whole: list[bytes] = _ONE_LINE.findall(b"\n" + text)
+            if len(whole) == text.count(b"data:"):
+                return whole
         for line in text.removeprefix(b"\xef\xbb\xbf").splitlines():
             # No JSON goes on like this after a brace, so the server has left out the blank line.
             if data and (not line or (data[-1][-1:] == b"}" and _NEXT_EVENT.match(line))):
