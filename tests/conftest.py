@@ -21,7 +21,9 @@ settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, which every command under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-USERS_SETTINGS = re.compile(r"(ANTHROPIC|OPENAI|OTEL|AGENTM(?!_TEST))_|.*API_KEY|TRACEPARENT")
+USERS_SETTINGS = re.compile(
+    r"(ANTHROPIC|OPENAI|OTEL|AGENTM(?!_TEST))_|.*API_KEY|TRACEPARENT|COLUMNS|LINES"
+)
 
 
 @pytest.fixture(autouse=True)
