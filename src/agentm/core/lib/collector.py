@@ -44,8 +44,9 @@ class Collector(logging.Handler):
             return  # it is still busy with the last flush
         self._trouble = ""
         self._settled.clear()
+        answered = self._answers  # read first, since a quick failure changes it
         threading.Thread(target=self._flush, daemon=True).start()
-        if self._answers:
+        if answered:
             if not await in_thread(self._settled.wait, patience):
                 self._trouble = f"no answer in {patience:g} s"
             if trouble := self._trouble:
