@@ -39,6 +39,12 @@ def test_the_readmes_command(project, default):
     assert len(run.stderr.splitlines()) < 10  # llama.cpp's log has hundreds
 
 
+def test_no_name_is_added_to_a_short_listing(project, default):
+    (project / "src/agentm").mkdir(parents=True)
+    run = agentm("-p", "list files in src/", cwd=project, timeout=900)
+    assert run.stdout.count("agentm") == 1, run.stdout
+
+
 def test_a_task_of_two_steps(project, default):
     write(project / "notes.txt", "The password is tangerine.\n")
     task = "Read notes.txt, then write its text to copy.txt"
