@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentm.core.abi.errors import ConfigError
-from agentm.core.lib.approving import EXPLAIN, YES
-from agentm.core.lib.command_rules import fits
-from agentm.core.lib.shell_syntax import Script
+from agentm.core.lib.guarding.approving import EXPLAIN, YES
+from agentm.core.lib.guarding.command_rules import fits
+from agentm.core.lib.guarding.shell_syntax import Script
 from agentm.testing import call
 from support.agents import Cast, add_agent, delegate, tools_of
 from support.command import agentm, write

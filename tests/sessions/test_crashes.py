@@ -14,8 +14,8 @@ from agentm.core.abi.entries import CallStarted, Compacted
 from agentm.core.abi.events import EntryEvent
 from agentm.core.abi.messages import AssistantMessage, Text, Thinking, ToolCall, ToolResult
 from agentm.core.lib.compacting.summary import SYSTEM
-from agentm.core.lib.forking import fork_session
-from agentm.core.lib.session_files import read_session, session_files, session_path
+from agentm.core.lib.storing.forking import fork_session
+from agentm.core.lib.storing.session_files import read_session, session_files, session_path
 from agentm.extensions.builtin.session_store import JsonlSessionManager
 from agentm.testing import ScriptedModel, atom, call
 from support.command import AGENTM, agentm, write

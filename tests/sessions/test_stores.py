@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from agentm.core.abi.entries import Entry, Note, Record, Stop
 from agentm.core.abi.errors import StorageError
-from agentm.core.lib.forking import fork_session
-from agentm.core.lib.session_files import first_prompt, read_session, session_path
+from agentm.core.lib.storing.forking import fork_session
+from agentm.core.lib.storing.session_files import first_prompt, read_session, session_path
 from agentm.core.runtime.log import InMemorySessionManager, Log
 from agentm.extensions.builtin.session_store import JsonlSessionManager
 from agentm.testing import atom, call

@@ -7,9 +7,9 @@ from functools import partial
 
 import pytest
 
-from agentm.core.lib.forking import fork_session
-from agentm.core.lib.pruning import prune_undo
-from agentm.core.lib.session_files import session_path
+from agentm.core.lib.storing.forking import fork_session
+from agentm.core.lib.storing.pruning import prune_undo
+from agentm.core.lib.storing.session_files import session_path
 from agentm.testing import atom, call
 from support.command import agentm, write
 from support.logs import builtin

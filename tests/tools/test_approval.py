@@ -1,7 +1,7 @@
 import pytest
 
 from agentm.core.abi.events import Deny, FileAccessEvent
-from agentm.core.lib.approving import approver_for
+from agentm.core.lib.guarding.approving import approver_for
 from agentm.testing import atom
 from support.command import write
 

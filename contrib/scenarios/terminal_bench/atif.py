@@ -17,8 +17,8 @@ from agentm.core.abi.messages import (
     UserMessage,
 )
 from agentm.core.lib.history import message_of
-from agentm.core.lib.prices import cost_of
-from agentm.core.lib.session_files import SessionFile
+from agentm.core.lib.models.prices import cost_of
+from agentm.core.lib.storing.session_files import SessionFile
 
 Json = dict[str, Any]
 

@@ -13,7 +13,7 @@ from agentm.core.abi.events import Ask, Deny, EntryEvent, ToolCallEvent
 from agentm.core.abi.messages import UserMessage
 from agentm.core.abi.ports import Question
 from agentm.core.abi.session_config import AgentSessionConfig
-from agentm.core.lib.approving import EXPLAIN, NO, YES, Children, approver_for
+from agentm.core.lib.guarding.approving import EXPLAIN, NO, YES, Children, approver_for
 from agentm.core.runtime.session import AgentSession
 from agentm.terminal.gauge import Gauge
 

@@ -22,7 +22,12 @@ from agentm.core.abi.session_config import AgentSessionConfig, AtomSpec, Origin
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.home import agentm_home
 from agentm.core.lib.printable import one_line
-from agentm.core.lib.session_files import first_prompt, read_header, root_sessions, session_path
+from agentm.core.lib.storing.session_files import (
+    first_prompt,
+    read_header,
+    root_sessions,
+    session_path,
+)
 
 _LONGEST_MESSAGE = 50 * 1024 * 1024  # bytes
 _PAGE = 50  # sessions

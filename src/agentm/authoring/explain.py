@@ -11,7 +11,7 @@ from agentm.authoring.dry import dry_session, installed, name_of, read_files, ti
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
 from agentm.core.lib.json import encode, plain
-from agentm.core.lib.tokens import estimate_tokens
+from agentm.core.lib.models.tokens import estimate_tokens
 from agentm.core.runtime.loop import build_request
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.loader import compile_plan

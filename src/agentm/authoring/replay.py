@@ -40,7 +40,7 @@ from agentm.core.abi.messages import (
 from agentm.core.abi.ports import Model, OnDelta
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.abi.tool import Tool, ToolContext
-from agentm.core.lib.approving import call_summary
+from agentm.core.lib.guarding.approving import call_summary
 from agentm.core.lib.json import encode
 from agentm.core.runtime.bus import Subscription
 from agentm.core.runtime.log import Branch

@@ -9,8 +9,8 @@ from typing import Any
 from agentm.core.abi.errors import Problem
 from agentm.core.abi.events import Gate
 from agentm.core.abi.tool import Tool
-from agentm.core.lib.documents import read_text
-from agentm.core.lib.problems import nearest, suggest
+from agentm.core.lib.reading.documents import read_text
+from agentm.core.lib.reading.problems import nearest, suggest
 from agentm.core.runtime.api import AtomAPI
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

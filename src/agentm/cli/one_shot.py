@@ -18,7 +18,7 @@ from agentm.core.abi.events import (
     WarningEvent,
 )
 from agentm.core.abi.messages import AssistantMessage, ToolResult, UserMessage
-from agentm.core.lib.approving import Children, call_summary
+from agentm.core.lib.guarding.approving import Children, call_summary
 from agentm.core.lib.printable import one_line
 from agentm.core.runtime.session import AgentSession
 

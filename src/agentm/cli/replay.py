@@ -13,7 +13,7 @@ from agentm.cli.console import print_json, say, with_trust
 from agentm.core.abi.messages import AssistantMessage
 from agentm.core.lib.history import branch_of
 from agentm.core.lib.home import agentm_home
-from agentm.core.lib.session_files import find_session, read_session
+from agentm.core.lib.storing.session_files import find_session, read_session
 
 app = options.new_app()
 

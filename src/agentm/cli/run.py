@@ -16,9 +16,9 @@ from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.events import EntryEvent
 from agentm.core.abi.messages import ThinkingLevel, UserMessage
 from agentm.core.abi.session_config import AgentSessionConfig
-from agentm.core.lib.approving import Children, approver_for
+from agentm.core.lib.guarding.approving import Children, approver_for
 from agentm.core.lib.home import agentm_home
-from agentm.core.lib.session_files import find_session, read_header
+from agentm.core.lib.storing.session_files import find_session, read_header
 from agentm.core.runtime.session import AgentSession
 
 app = options.new_app()

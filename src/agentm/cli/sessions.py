@@ -17,13 +17,18 @@ from agentm.core.abi.entries import Entry, Header
 from agentm.core.abi.errors import ConfigError, StorageError
 from agentm.core.abi.messages import AssistantMessage
 from agentm.core.lib import transcripts
-from agentm.core.lib.exporting import markdown
-from agentm.core.lib.forking import fork_session
 from agentm.core.lib.history import branch_of
 from agentm.core.lib.home import agentm_home
 from agentm.core.lib.printable import one_line
-from agentm.core.lib.pruning import delete_family, prune_undo, stale_families
-from agentm.core.lib.session_files import find_session, first_prompt, read_session, root_sessions
+from agentm.core.lib.storing.exporting import markdown
+from agentm.core.lib.storing.forking import fork_session
+from agentm.core.lib.storing.pruning import delete_family, prune_undo, stale_families
+from agentm.core.lib.storing.session_files import (
+    find_session,
+    first_prompt,
+    read_session,
+    root_sessions,
+)
 
 app = options.new_app()
 

@@ -14,7 +14,7 @@ from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.ports import SessionManager
 from agentm.core.lib.calling import FAILURES, describe, in_thread
 from agentm.core.lib.json import encode
-from agentm.core.lib.otlp import trace_folder
+from agentm.core.lib.tracing.otlp import trace_folder
 from agentm.evals.results import log_home, trial_folder
 from agentm.evals.runner import Runner, conduct
 from agentm.evals.trials import Engine, Result, Settings, Trial

@@ -28,7 +28,7 @@ from agentm.core.abi.ports import OnDelta, Operations, StreamFn
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
 from agentm.core.lib.calling import FAILURES, describe
 from agentm.core.lib.history import result_of
-from agentm.core.lib.prices import cost_of
+from agentm.core.lib.models.prices import cost_of
 from agentm.core.runtime.session import AgentSession
 from agentm.evals.arms import caps, prepare
 from agentm.evals.grading import Attempt, grade

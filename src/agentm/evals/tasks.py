@@ -12,10 +12,10 @@ from msgspec import Meta, Struct, structs
 
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import Origin
-from agentm.core.lib.configs import typed
-from agentm.core.lib.documents import parse_yaml, read_text
 from agentm.core.lib.json import plain
-from agentm.core.lib.problems import collecting
+from agentm.core.lib.reading.configs import typed
+from agentm.core.lib.reading.documents import parse_yaml, read_text
+from agentm.core.lib.reading.problems import collecting
 from agentm.evals.graders import import_grader
 
 LONGEST_LINE = 10_000_000  # bytes

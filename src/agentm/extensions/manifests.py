@@ -9,9 +9,9 @@ from msgspec import Meta, Struct, structs
 
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import AtomSpec, Origin
-from agentm.core.lib.configs import typed
-from agentm.core.lib.documents import Place, parse_yaml, read_text
-from agentm.core.lib.problems import collecting, suggest
+from agentm.core.lib.reading.configs import typed
+from agentm.core.lib.reading.documents import Place, parse_yaml, read_text
+from agentm.core.lib.reading.problems import collecting, suggest
 from agentm.extensions.floor import FLOOR
 from agentm.extensions.places import BUILTIN, FoundScenario, Places, packaged, shipped_atoms
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from agentm.core.abi.errors import ConfigError, Problem, UntrustedError
 from agentm.core.abi.session_config import Environment
 from agentm.core.lib.home import repository_folders
-from agentm.core.lib.problems import suggest
+from agentm.core.lib.reading.problems import suggest
 from agentm.extensions.environment import is_trusted
 from agentm.shipped import ROOT
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from agentm.core.abi.errors import Problem
 from agentm.core.abi.extension import ExtensionManifest
 from agentm.core.lib.calling import takes
-from agentm.core.lib.problems import problem_from, suggest
+from agentm.core.lib.reading.problems import problem_from, suggest
 from agentm.extensions.places import CONTRIB_FOLDER
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from agentm.core.abi.events import (
     TurnStartEvent,
     WarningEvent,
 )
-from agentm.core.lib.approving import Children, approver_for
+from agentm.core.lib.guarding.approving import Children, approver_for
 from agentm.core.runtime.loop import INTERRUPTED
 from agentm.core.runtime.session import AgentSession
 from agentm.gateway import runs, showing

@@ -14,9 +14,9 @@ from agentm.core.abi.extension import Command
 from agentm.core.abi.messages import UserMessage
 from agentm.core.abi.ports import Approver, Question, User
 from agentm.core.abi.session_config import Origin
-from agentm.core.lib.approving import Children, approver_for
-from agentm.core.lib.configs import typed
+from agentm.core.lib.guarding.approving import Children, approver_for
 from agentm.core.lib.home import agentm_home
+from agentm.core.lib.reading.configs import typed
 from agentm.core.runtime.session import AgentSession
 from agentm.sdk import background
 from agentm.sdk.agent import Agent

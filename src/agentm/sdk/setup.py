@@ -12,9 +12,9 @@ from agentm.core.abi.messages import Request, ThinkingLevel
 from agentm.core.abi.ports import Model, SessionManager
 from agentm.core.abi.session_config import AgentSessionConfig, AtomLike, Origin, Plan
 from agentm.core.abi.tool import Tool
-from agentm.core.lib.configs import typed
-from agentm.core.lib.problems import nearest, suggest
-from agentm.core.lib.services import ALIASES, SERVICES
+from agentm.core.lib.models.services import ALIASES, SERVICES
+from agentm.core.lib.reading.configs import typed
+from agentm.core.lib.reading.problems import nearest, suggest
 from agentm.extensions.loader import compile_plan
 from agentm.extensions.places import BUILTIN
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentm.core.abi.messages import ToolResult
-from agentm.core.lib.approving import call_summary
+from agentm.core.lib.guarding.approving import call_summary
 from agentm.terminal.diffs import diff_lines, diff_size
 from agentm.terminal.lines import Line, clip, counted, rows_of, styled, width_of
 

@@ -19,7 +19,7 @@ from agentm.core.abi.messages import Text, UserMessage
 from agentm.core.abi.ports import Question
 from agentm.core.lib.calling import FAILURES, call, describe
 from agentm.core.lib.commands import parse_command
-from agentm.core.lib.problems import suggest
+from agentm.core.lib.reading.problems import suggest
 from agentm.terminal import keys
 from agentm.terminal.attachments import images_named
 from agentm.terminal.lines import Line, styled, wrap

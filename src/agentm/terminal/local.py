@@ -23,9 +23,9 @@ from agentm.core.abi.events import (
 from agentm.core.abi.messages import Text, UserMessage
 from agentm.core.abi.ports import User
 from agentm.core.abi.session_config import AgentSessionConfig
-from agentm.core.lib.approving import Children, approver_for
 from agentm.core.lib.calling import FAILURES, describe
 from agentm.core.lib.commands import parse_command
+from agentm.core.lib.guarding.approving import Children, approver_for
 from agentm.core.runtime.session import AgentSession
 from agentm.terminal import reports, switching
 from agentm.terminal.gauge import Gauge

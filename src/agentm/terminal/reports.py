@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from agentm.core.abi.messages import ToolResult, UserMessage
-from agentm.core.lib.agent_mode import ActiveAgent
+from agentm.core.lib.agents.mode import ActiveAgent
 from agentm.core.lib.printable import one_line
 from agentm.core.runtime.session import AgentSession
 from agentm.terminal.gauge import Gauge

@@ -11,7 +11,7 @@ from agentm.core.abi.ports import Question
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.printable import one_line
-from agentm.core.lib.session_files import (
+from agentm.core.lib.storing.session_files import (
     find_session,
     first_prompt,
     read_header,
@@ -44,7 +44,7 @@ async def resumed(session: AgentSession, prefix: str) -> AgentSessionConfig | No
 
 
 async def forked(session: AgentSession, turn: str) -> AgentSessionConfig:
-    from agentm.core.lib.forking import fork_session
+    from agentm.core.lib.storing.forking import fork_session
 
     if turn and not turn.isdecimal():
         raise ConfigError(f"/fork takes the number of a turn, or nothing, not {turn!r}")

@@ -39,7 +39,7 @@ from agentm.core.abi.ports import (
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
 from agentm.core.abi.tool import Tool
 from agentm.core.lib.history import RequestDigest, as_input, new_call_id
-from agentm.core.lib.problems import collecting
+from agentm.core.lib.reading.problems import collecting
 from agentm.core.runtime import inputs, loop
 from agentm.core.runtime.bus import Bus
 from agentm.core.runtime.calls import answer_calls

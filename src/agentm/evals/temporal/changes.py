@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from agentm.core.abi.errors import AgentmError
-from agentm.core.lib.otlp import trace_folder
+from agentm.core.lib.tracing.otlp import trace_folder
 from agentm.evals.workspace import clear_way, real_folder
 
 WORKSPACE = "eval.workspace"

@@ -11,7 +11,7 @@ from temporalio.envconfig import ClientConfig
 
 from agentm.core.abi.entries import Entry, Note
 from agentm.core.abi.errors import AgentmError, ConfigError, Problem
-from agentm.core.lib.postgres import Database
+from agentm.core.lib.storing.postgres import Database
 from agentm.evals.trials import Result
 from agentm.extensions.loader import places_of
 

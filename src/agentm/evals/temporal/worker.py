@@ -15,8 +15,8 @@ from agentm.core.abi.events import ToolResultEvent
 from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.ports import SessionManager
 from agentm.core.lib.calling import FAILURES, describe, in_thread
-from agentm.core.lib.otlp import trace_folder
-from agentm.core.lib.postgres import Database, PostgresSessionManager
+from agentm.core.lib.storing.postgres import Database, PostgresSessionManager
+from agentm.core.lib.tracing.otlp import trace_folder
 from agentm.evals.runner import Runner, TrialSession, conduct, spoil
 from agentm.evals.temporal.changes import MOST_BYTES, WORKSPACE, Tracker, apply
 from agentm.evals.temporal.servers import OUTCOME, TRIAL, Outcome, connected, notes

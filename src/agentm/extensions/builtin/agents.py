@@ -11,10 +11,10 @@ from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import AssistantMessage, Request
 from agentm.core.abi.ports import Question, ResourceLoader
 from agentm.core.abi.services import Preamble
-from agentm.core.lib import agent_commands
-from agentm.core.lib.agent_files import Library
-from agentm.core.lib.agent_format import Agent
-from agentm.core.lib.agent_mode import (
+from agentm.core.lib.agents import commands as agent_commands
+from agentm.core.lib.agents.files import Library
+from agentm.core.lib.agents.format import Agent
+from agentm.core.lib.agents.mode import (
     Activation,
     ActiveAgent,
     check_withheld,
@@ -22,8 +22,8 @@ from agentm.core.lib.agent_mode import (
     logged_activation,
     warn_about,
 )
-from agentm.core.lib.front_matter import guard_folders
 from agentm.core.lib.printable import one_line
+from agentm.core.lib.reading.front_matter import guard_folders
 
 
 class Config(Struct, frozen=True):

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from agentm.core.abi.events import Ask, Deny, FileAccessEvent, ToolCallEvent, ToolOfferEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
-from agentm.core.lib.changes import LARGEST_FILE, read_whole
-from agentm.core.lib.guarded_paths import GuardedPaths
-from agentm.core.lib.rules import Permissions, Rule, users_rules
+from agentm.core.lib.guarding.guarded_paths import GuardedPaths
+from agentm.core.lib.guarding.rules import Permissions, Rule, users_rules
+from agentm.core.lib.tooling.changes import LARGEST_FILE, read_whole
 
 if TYPE_CHECKING:
-    from agentm.core.lib.shell_policy import ShellCall
+    from agentm.core.lib.guarding.shell_policy import ShellCall
 
 
 class Config(Struct, frozen=True):
@@ -92,7 +92,7 @@ class _Policy:
             if not (isinstance(verdict, str) and verdict):
                 return verdict or None
             why = f" {verdict}"
-        from agentm.core.lib.previews import rule_for_command
+        from agentm.core.lib.guarding.previews import rule_for_command
 
         rule = rule_for_command(call.name, command, self._names_secret)
         return Ask(f"It runs a command.{why}", rule=rule)
@@ -140,13 +140,13 @@ class _Policy:
     def _fitting(self, event: FileAccessEvent, *verdicts: str) -> list[Rule]:
         if not (rules := [r for r in self._rules() if r.on_paths and r.verdict in verdicts]):
             return []
-        from agentm.core.lib.path_rules import path_rule
+        from agentm.core.lib.guarding.path_rules import path_rule
 
         cwd, writes = str(self._api.session.cwd), event.effect != "read"
         return [r for r in rules if path_rule(r, cwd).fits(event.path, event.named, writes=writes)]
 
     def _shell(self, call: ToolCallEvent) -> "ShellCall":
-        from agentm.core.lib.shell_policy import ShellCall
+        from agentm.core.lib.guarding.shell_policy import ShellCall
 
         return ShellCall(self._api, call, self._rules())
 
@@ -170,7 +170,7 @@ class _Policy:
     async def _diff(self, call: ToolCallEvent) -> str:
         if self._changes.get(call.session) is not call:
             return ""
-        from agentm.core.lib.previews import proposed_diff
+        from agentm.core.lib.guarding.previews import proposed_diff
 
         files = self._api.get_operations().files
         try:

@@ -6,7 +6,7 @@ from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import UserMessage
 from agentm.core.lib.calling import call
 from agentm.core.lib.commands import parse_command
-from agentm.core.lib.problems import suggest
+from agentm.core.lib.reading.problems import suggest
 
 MANIFEST = ExtensionManifest(
     name="command_parser", version="0.1.0", provides_role=("command_parser",)

@@ -10,8 +10,14 @@ from agentm.core.abi.errors import AgentmError, ProviderError, ToolError
 from agentm.core.abi.events import RequestEvent, RequestFailedEvent, ToolOfferEvent
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import AssistantMessage, Request
-from agentm.core.lib.output import NOTE_ROOM, budget
-from agentm.core.lib.tokens import Meter, learn_window, message_tokens, setup_tokens, window_of
+from agentm.core.lib.models.tokens import (
+    Meter,
+    learn_window,
+    message_tokens,
+    setup_tokens,
+    window_of,
+)
+from agentm.core.lib.tooling.output import NOTE_ROOM, budget
 
 
 class Config(Struct, frozen=True):

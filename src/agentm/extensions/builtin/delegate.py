@@ -20,12 +20,12 @@ from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest, Session
 from agentm.core.abi.messages import AssistantMessage, Request, Text, ToolResult
 from agentm.core.abi.ports import SessionManager
 from agentm.core.abi.tool import ToolContext
-from agentm.core.lib.agent_files import ARCHITECT, Library
-from agentm.core.lib.agent_format import Agent, Isolation
-from agentm.core.lib.agent_mode import Activation, choice_for, logged_activation, warn_about
+from agentm.core.lib.agents.files import ARCHITECT, Library
+from agentm.core.lib.agents.format import Agent, Isolation
+from agentm.core.lib.agents.listing import with_listing
+from agentm.core.lib.agents.mode import Activation, choice_for, logged_activation, warn_about
 from agentm.core.lib.calling import in_thread
-from agentm.core.lib.listing import with_listing
-from agentm.core.lib.output import budget, capped
+from agentm.core.lib.tooling.output import budget, capped
 
 
 class Config(Struct, frozen=True):
@@ -106,7 +106,7 @@ def _cap_children(api: ExtensionAPI, most: int) -> None:
 async def _delegate(
     api: ExtensionAPI, config: Config, agent: Agent, task: str, call_id: str
 ) -> ToolResult:
-    from agentm.core.lib.children import Job, do_job
+    from agentm.core.lib.agents.children import Job, do_job
 
     session, name = api.session, agent.name
     if agent.scope == "bundled":
@@ -135,7 +135,7 @@ async def _delegate(
 async def _report(
     api: ExtensionAPI, result: RunResult, link: dict[str, str], seconds: float
 ) -> ToolResult:
-    from agentm.core.lib.children import Tally, tally
+    from agentm.core.lib.agents.children import Tally, tally
 
     took = Tally()
     if stored := await api.get_port(SessionManager).open(link["session"]):

@@ -29,7 +29,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
     loaded: set[Path] = set()
 
     def load() -> None:
-        from agentm.core.lib.tool_files import read_tools, sources_of
+        from agentm.core.lib.defining.tool_files import read_tools, sources_of
 
         files = api.session.cwd / config.schemas, api.session.cwd / config.handlers
         for name, about, schema, handler in read_tools(*files, api.session.cwd / config.root):

@@ -16,8 +16,8 @@ from agentm.core.abi.events import (
 )
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import AssistantMessage, Request, Usage
-from agentm.core.lib.prices import cost_of
-from agentm.core.lib.tokens import message_tokens, setup_tokens
+from agentm.core.lib.models.prices import cost_of
+from agentm.core.lib.models.tokens import message_tokens, setup_tokens
 
 
 class Config(Struct, frozen=True):

@@ -18,8 +18,8 @@ from agentm.core.lib.calling import in_thread
 from agentm.core.lib.confining import Bounds
 from agentm.core.lib.confining.layout import Mounts, parents_to_pin
 from agentm.core.lib.confining.operations import confine
+from agentm.core.lib.guarding.sensitive import UNATTENDED
 from agentm.core.lib.programs import trusted_program
-from agentm.core.lib.sensitive import UNATTENDED
 
 
 class Config(Bounds, frozen=True, kw_only=True):

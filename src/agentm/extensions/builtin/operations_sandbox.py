@@ -12,8 +12,8 @@ from agentm.core.lib import ripgrep
 from agentm.core.lib.confining import Bounds
 from agentm.core.lib.confining.layout import Mounts, parents_to_pin
 from agentm.core.lib.confining.operations import confine
+from agentm.core.lib.guarding.sensitive import shell_environment
 from agentm.core.lib.programs import trusted_program
-from agentm.core.lib.sensitive import shell_environment
 
 MANIFEST = ExtensionManifest(
     name="operations_sandbox",

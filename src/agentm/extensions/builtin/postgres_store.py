@@ -42,7 +42,7 @@ class _Store:
     async def _connected(self) -> SessionManager:
         if not find_spec("psycopg"):
             raise ConfigError("postgres_store needs the postgres extra: install agentm[postgres]")
-        from agentm.core.lib.postgres import Database, PostgresSessionManager
+        from agentm.core.lib.storing.postgres import Database, PostgresSessionManager
 
         url = self._config.url or self._api.session.env.endpoint("AGENTM_POSTGRES_URL")
         if not url:

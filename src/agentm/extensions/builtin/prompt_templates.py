@@ -11,9 +11,9 @@ from msgspec import Struct
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Text, UserMessage
-from agentm.core.lib.front_matter import Folder, folders, parse_front_matter
 from agentm.core.lib.printable import one_line
-from agentm.core.lib.problems import collecting
+from agentm.core.lib.reading.front_matter import Folder, folders, parse_front_matter
+from agentm.core.lib.reading.problems import collecting
 
 
 class Config(Struct, frozen=True):

@@ -12,14 +12,14 @@ from agentm.core.abi.events import Deny, FileAccessEvent, RequestEvent, ToolOffe
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Request, Text, ToolResult, UserMessage
 from agentm.core.abi.services import Skill, Skills
-from agentm.core.lib.agent_mode import active_agent
-from agentm.core.lib.documents import read_text
-from agentm.core.lib.front_matter import guard_folders
-from agentm.core.lib.listing import with_listing
-from agentm.core.lib.output import budget, capped, shown
+from agentm.core.lib.agents.listing import with_listing
+from agentm.core.lib.agents.mode import active_agent
+from agentm.core.lib.agents.skill_files import SkillFolders
 from agentm.core.lib.printable import one_line
-from agentm.core.lib.problems import suggest
-from agentm.core.lib.skill_files import SkillFolders
+from agentm.core.lib.reading.documents import read_text
+from agentm.core.lib.reading.front_matter import guard_folders
+from agentm.core.lib.reading.problems import suggest
+from agentm.core.lib.tooling.output import budget, capped, shown
 
 
 class Config(Struct, frozen=True):

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.events import DecideTurnActionEvent, InputEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
-from agentm.core.lib.documents import parse_yaml, read_text
+from agentm.core.lib.reading.documents import parse_yaml, read_text
 from agentm.core.lib.structured import CORRECTIONS, Expectation, shape_of
 
 

@@ -6,8 +6,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
-from agentm.core.lib.output import shown
-from agentm.core.lib.searching import Search
+from agentm.core.lib.tooling.output import shown
+from agentm.core.lib.tooling.searching import Search
 
 
 class Config(Struct, frozen=True):

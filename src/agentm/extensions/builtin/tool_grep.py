@@ -10,8 +10,8 @@ from agentm.core.abi.errors import ToolError
 from agentm.core.abi.events import Deny, FileAccessEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.operations import Line
-from agentm.core.lib.output import shown
-from agentm.core.lib.searching import Search
+from agentm.core.lib.tooling.output import shown
+from agentm.core.lib.tooling.searching import Search
 
 
 class Config(Struct, frozen=True):

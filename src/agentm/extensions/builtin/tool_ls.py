@@ -1,8 +1,8 @@
 """Gives the model `ls`: what is in a folder."""
 
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
-from agentm.core.lib.changes import after_writes
-from agentm.core.lib.output import budget, capped, explained
+from agentm.core.lib.tooling.changes import after_writes
+from agentm.core.lib.tooling.output import budget, capped, explained
 
 MANIFEST = ExtensionManifest(name="tool_ls", version="0.1.0", requires=("operations",))
 

@@ -10,8 +10,14 @@ from agentm.core.abi.errors import ToolError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Image, Text, ToolResult
 from agentm.core.abi.operations import FileOperations
-from agentm.core.lib.changes import LARGEST_FILE, after_writes, is_binary, read_whole, sighting
-from agentm.core.lib.output import NOTE_ROOM, budget, explained
+from agentm.core.lib.tooling.changes import (
+    LARGEST_FILE,
+    after_writes,
+    is_binary,
+    read_whole,
+    sighting,
+)
+from agentm.core.lib.tooling.output import NOTE_ROOM, budget, explained
 
 Positive = Annotated[int, Meta(ge=1)]
 

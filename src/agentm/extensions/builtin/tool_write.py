@@ -7,7 +7,7 @@ from msgspec import Struct
 from agentm.core.abi.errors import ToolError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import ToolResult
-from agentm.core.lib.changes import WRITE_LOCK, Changer, with_endings_of
+from agentm.core.lib.tooling.changes import WRITE_LOCK, Changer, with_endings_of
 
 
 class Config(Struct, frozen=True):

@@ -8,7 +8,7 @@ from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.events import EntryEvent, MutationEvent, RunEndEvent, ToolCallEvent
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import AssistantMessage, ToolResult, UserMessage
-from agentm.core.lib.changes import WRITE_LOCK
+from agentm.core.lib.tooling.changes import WRITE_LOCK
 
 if TYPE_CHECKING:
     from agentm.core.lib.undoing.recorder import Recorder

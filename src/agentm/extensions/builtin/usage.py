@@ -7,8 +7,8 @@ from agentm.core.abi.entries import Note
 from agentm.core.abi.events import CompletionEvent, EntryEvent
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest, Session
 from agentm.core.abi.messages import AssistantMessage, Message, ToolResult, Usage
-from agentm.core.lib.prices import cost_of, spending
-from agentm.core.lib.tokens import (
+from agentm.core.lib.models.prices import cost_of, spending
+from agentm.core.lib.models.tokens import (
     Meter,
     estimate_tokens,
     latest_setup,

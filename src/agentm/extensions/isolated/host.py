@@ -31,9 +31,9 @@ from agentm.core.abi.extension import Session
 from agentm.core.abi.ports import Approver, Model, Operations, SessionManager, StoredSession
 from agentm.core.abi.services import Skills
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
-from agentm.core.lib.agent_files import Library
+from agentm.core.lib.agents.children import Job
+from agentm.core.lib.agents.files import Library
 from agentm.core.lib.calling import FAILURES, in_thread
-from agentm.core.lib.children import Job
 from agentm.core.lib.json import freeze
 from agentm.core.lib.shared import named_lock
 from agentm.core.runtime.loop import INTERRUPTED

@@ -21,7 +21,7 @@ from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.ports import Operations, SessionManager, StoredSession, StreamFn
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, AtomSpec
 from agentm.core.abi.tool import Tool, ToolContext
-from agentm.core.lib.children import do_job
+from agentm.core.lib.agents.children import do_job
 from agentm.core.runtime.log import Log
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.importing import import_atom

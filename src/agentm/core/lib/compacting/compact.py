@@ -8,7 +8,7 @@ from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.messages import Message
 from agentm.core.lib.compacting.plan import Plan
 from agentm.core.lib.compacting.summary import BadSummaryError, summarise
-from agentm.core.lib.tokens import message_tokens
+from agentm.core.lib.models.tokens import message_tokens
 
 _ENOUGH = 0.6  # of the room; any fuller, and the next compaction would be a few turns away
 

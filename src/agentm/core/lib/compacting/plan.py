@@ -17,7 +17,7 @@ from agentm.core.abi.messages import (
     ToolResult,
     UserMessage,
 )
-from agentm.core.lib.tokens import estimate_tokens, message_tokens
+from agentm.core.lib.models.tokens import estimate_tokens, message_tokens
 from agentm.core.lib.transcripts import ends, text_of
 
 # Shares of the room.

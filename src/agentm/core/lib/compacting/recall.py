@@ -6,7 +6,7 @@ from itertools import islice
 from agentm.core.abi.entries import Entry
 from agentm.core.abi.errors import ToolError
 from agentm.core.abi.messages import AssistantMessage, Image, Message, Text, ToolResult
-from agentm.core.lib.output import fitting
+from agentm.core.lib.tooling.output import fitting
 from agentm.core.lib.transcripts import search, speaker, text_of
 
 _MOST_MATCHES = 30

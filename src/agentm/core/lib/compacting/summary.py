@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.extension import Session
 from agentm.core.abi.messages import Message, Request, Text, ToolResult, UserMessage
-from agentm.core.lib.tokens import BYTES_PER_TOKEN, estimate_tokens
+from agentm.core.lib.models.tokens import BYTES_PER_TOKEN, estimate_tokens
 from agentm.core.lib.transcripts import ends, speaker, text_of
 
 SYSTEM = (

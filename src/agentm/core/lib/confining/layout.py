@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.extension import Session
 from agentm.core.lib.confining import Bounds
-from agentm.core.lib.guarded_paths import LOADED, GuardedPaths, is_within
-from agentm.core.lib.path_rules import PathRule
+from agentm.core.lib.guarding.guarded_paths import LOADED, GuardedPaths, is_within
+from agentm.core.lib.guarding.path_rules import PathRule
+from agentm.core.lib.guarding.rules import Rule
 from agentm.core.lib.programs import trusted_program
-from agentm.core.lib.rules import Rule
 
 Access = Literal["write", "read", "hide"]
 Mounts = dict[str, Access]

@@ -21,7 +21,7 @@ from agentm.core.lib.calling import in_thread
 from agentm.core.lib.confining import Bounds
 from agentm.core.lib.confining.keeper import Keeper
 from agentm.core.lib.confining.layout import Layout, Mounts
-from agentm.core.lib.rules import Permissions, Rule, add_rules
+from agentm.core.lib.guarding.rules import Permissions, Rule, add_rules
 from agentm.core.lib.shell import LocalBashOperations, OnOutput
 
 # Each takes a path as $1, and reports a failure in the words of strerror.

@@ -14,7 +14,7 @@ from agentm.core.lib.embedded.fetch import fetch
 from agentm.core.lib.embedded.header import Header, read_header
 from agentm.core.lib.embedded.server import Server, serve
 from agentm.core.lib.embedded.sources import Repo, source
-from agentm.core.lib.providers import WireProvider
+from agentm.core.lib.models.providers import WireProvider
 
 _WINDOW = 16_384  # unless the profile asks for more: the memory for all of it is taken at once
 _NO_EXTRA = (

@@ -9,7 +9,7 @@ from mcp import types
 from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.messages import Image, Text, ToolResult
 from agentm.core.lib.json import encode
-from agentm.core.lib.output import budget, capped
+from agentm.core.lib.tooling.output import budget, capped
 
 MOST_IMAGES = 5
 MOST_IN_IMAGE = 3_750_000  # bytes, which are 5 MB in base64

@@ -5,10 +5,10 @@ from typing import Any
 
 from agentm.core.abi.errors import ConfigError, Problem, UntrustedError
 from agentm.core.abi.extension import ExtensionAPI
-from agentm.core.lib.configs import expanded, typed
-from agentm.core.lib.json_files import origin_of, read_json
 from agentm.core.lib.mcp import Server
-from agentm.core.lib.problems import nearest
+from agentm.core.lib.reading.configs import expanded, typed
+from agentm.core.lib.reading.json_files import origin_of, read_json
+from agentm.core.lib.reading.problems import nearest
 
 _KEYS = Server.__struct_fields__
 

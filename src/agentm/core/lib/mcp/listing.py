@@ -12,8 +12,8 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
+from agentm.core.lib.defining.schema import Schema
 from agentm.core.lib.json import encode, plain
-from agentm.core.lib.schema import Schema
 from agentm.core.lib.tools import schema_fault
 
 MOST_PAGES = 100

@@ -11,14 +11,14 @@ from agentm.core.abi.extension import Command, ExtensionAPI
 from agentm.core.abi.messages import Request
 from agentm.core.abi.tool import Tool
 from agentm.core.lib.calling import gather
+from agentm.core.lib.guarding.rules import allows_tool
 from agentm.core.lib.json import encode
 from agentm.core.lib.mcp import Server
 from agentm.core.lib.mcp.connection import Connection
 from agentm.core.lib.mcp.listing import Listing
 from agentm.core.lib.mcp.offers import command_of, tools_of
 from agentm.core.lib.mcp.search import offer_by_search
-from agentm.core.lib.problems import suggest
-from agentm.core.lib.rules import allows_tool
+from agentm.core.lib.reading.problems import suggest
 
 
 async def mount(api: ExtensionAPI, servers: Mapping[str, Server], most_bytes: int) -> None:

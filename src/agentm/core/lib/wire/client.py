@@ -11,8 +11,8 @@ from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.messages import AssistantMessage, Image, Request, Thinking, well_formed
 from agentm.core.abi.ports import Model, OnDelta
-from agentm.core.lib.profiles import NO_KEY
-from agentm.core.lib.services import WireName
+from agentm.core.lib.models.profiles import NO_KEY
+from agentm.core.lib.models.services import WireName
 from agentm.core.lib.wire.efforts import ONLY
 from agentm.core.lib.wire.errors import UnreachableError
 from agentm.core.lib.wire.http import Connections

@@ -12,8 +12,8 @@ from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.ports import Model
 from agentm.core.abi.session_config import Environment
 from agentm.core.lib.calling import describe, in_thread
-from agentm.core.lib.profiles import ambient_headers
-from agentm.core.lib.services import SERVICES, WireName
+from agentm.core.lib.models.profiles import ambient_headers
+from agentm.core.lib.models.services import SERVICES, WireName
 from agentm.core.lib.wire.errors import http_error, stream_error
 from agentm.core.lib.wire.http import CONNECT_TIMEOUT, dropped, proxy_for, unreachable
 

@@ -1,0 +1,1 @@
+"""Markdown agents and skills: their files, and acting as or delegating to one."""

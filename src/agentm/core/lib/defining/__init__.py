@@ -1,0 +1,1 @@
+"""A tool's parameters: from a function's signature, a JSON Schema or a file."""

@@ -1,0 +1,137 @@
+"""Which files hold secrets, and which are loaded later as code or configuration."""
+
+import glob
+import os
+import re
+import sys
+import unicodedata
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from pathlib import Path
+
+from agentm.core.abi.extension import Session
+from agentm.core.abi.session_config import AtomSpec
+
+# Patterns of a .gitignore in the project's folder, in which letter case does not count.
+SECRET = (
+    *(".env", ".env.*", "*.env", ".envrc", "!.env.example", "!.env.sample", "!.env.template"),
+    *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.tfstate", "*.tfvars"),
+    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".ssh", ".gnupg", ".aws", ".azure", ".kube"),
+    *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", "**/.docker/config.json"),
+    *("credentials.json", ".credentials.json", "secrets.json", "secrets.toml", "secrets.y*ml"),
+)
+# What is loaded from these names in the project's folder. Any of them may be a link.
+LOADED = (
+    *(".git", ".agentm", ".agents", ".claude", ".mcp.json", ".env", "AGENTS.md", "CLAUDE.md"),
+    *("scenarios", "contrib/scenarios", "contrib/extensions"),
+)
+PROTECTED = tuple(f"/{name}" if name == "scenarios" else name for name in LOADED)
+ATOMS_AND_AGENTS = ("**/.agentm/atoms", "**/.agentm/agents")
+
+
+class GuardedPaths:
+    """Judges absolute paths. `path` has its links resolved, and `named` is as it was spelt."""
+
+    def __init__(
+        self, session: Session, secret: tuple[str, ...] = (), protected: tuple[str, ...] = ()
+    ) -> None:
+        self._session, self._project = session, os.path.join(session.cwd, "")
+        self._secret, self._protected = SECRET + secret, PROTECTED + protected
+
+    def is_outside(self, path: str) -> bool:
+        return not (path + "/").startswith(self._project)
+
+    def is_secret(self, path: str, named: str) -> bool:
+        dotenv = self._project + ".env"
+        return (
+            any(map(self.has_secret_name, {path, named}))
+            or is_within(path, self._home + "/config.toml")
+            or (os.path.islink(dotenv) and is_within(path, os.path.realpath(dotenv)))
+        )
+
+    def has_secret_name(self, name: str) -> bool:
+        return self._fits(self._secret, name)
+
+    def has_protected_name(self, name: str) -> bool:
+        return self._fits(self._protected, name)
+
+    def is_protected(self, name: str) -> bool:
+        return self.has_protected_name(name) or any(
+            is_within(name, place) for place in self.own_places
+        )
+
+    def is_atom_or_agent(self, name: str) -> bool:
+        return self._fits(ATOMS_AND_AGENTS, name) or any(
+            is_within(name, f"{self._home}/{folder}") for folder in ("atoms", "agents")
+        )
+
+    def names_of(self, path: str, named: str) -> set[str]:
+        """A file's names, with those that it has through a link in a place that is loaded."""
+        names = {path, named}
+        for link in self.loaded_links():
+            if is_within(path, target := os.path.realpath(link)):
+                names.add(link + path[len(target) :])
+        return names
+
+    def loaded_links(self) -> Iterator[str]:
+        return filter(os.path.islink, self._loaded())
+
+    @cached_property
+    def own_places(self) -> list[str]:
+        """The user's folder, this installation, and the atoms and scenario given by path."""
+        session = self._session
+        while session.parent:
+            session = session.parent
+        places = [Path(self._home), Path(sys.prefix), Path(__file__).parents[3]]
+        for atom in (*session.config.extensions, *session.config.extra_extensions):
+            atom = atom[0] if isinstance(atom, tuple) else atom
+            module = atom.module if isinstance(atom, AtomSpec) else atom
+            if isinstance(module, str | Path) and str(module).endswith(".py"):
+                places.append(Path(module))
+        scenario = session.config.scenario or ""
+        if "/" in scenario or scenario.endswith((".yaml", ".yml")):
+            places += [Path(scenario), *[Path(scenario).parent] * scenario.endswith("ml")]
+        resolved = (os.path.realpath(session.cwd / place.expanduser()) for place in places)
+        # A project below /usr is not part of the Python that is installed there.
+        return [p for p in resolved if p == self._home or not is_within(self._project, p)]
+
+    @cached_property
+    def _home(self) -> str:
+        return os.path.realpath(self._session.home)
+
+    def _loaded(self) -> Iterator[str]:
+        yield from (self._project + name for name in LOADED)
+        for root in (self._home, self._project + ".agentm", self._project + ".agents"):
+            yield f"{root}/config.toml"
+            for folder in ("atoms", "agents", "skills", "scenarios"):
+                yield f"{root}/{folder}"
+                for depth in ("*", "*/*"):
+                    yield from glob.iglob(f"{glob.escape(root)}/{folder}/{depth}")
+        yield from glob.iglob(f"{glob.escape(self._project)}.git/hooks/*")
+
+    def _fits(self, patterns: tuple[str, ...], path: str) -> bool:
+        return _matcher(patterns)(folded(path.removeprefix(self._project)))
+
+
+@cache
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    """Most names hold no pattern's longest plain run, which is quick to tell without pathspec."""
+    runs = (max(re.split(r"\[.*\]|\\.|[*?!/\s]", folded(each)), key=len) for each in patterns)
+    hopeful = re.compile("|".join(map(re.escape, runs))).search
+    return lambda name: bool(hopeful(name)) and _exact_matcher(patterns)(name)
+
+
+@cache
+def _exact_matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    from pathspec import PathSpec
+
+    return PathSpec.from_lines("gitignore", map(folded, patterns), backend="simple").match_file
+
+
+def is_within(path: str, place: str) -> bool:
+    return folded(path + "/").startswith(folded(os.path.join(place, "")))
+
+
+def folded(name: str) -> str:
+    """As a file system that ignores case sees it, and with no newline to stop a pattern."""
+    return unicodedata.normalize("NFC", name).casefold().replace("\n", "_")

@@ -1,0 +1,84 @@
+"""Whether a rule on paths fits a file. Patterns are those of a `.gitignore`."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from functools import lru_cache
+
+from pathspec import PathSpec
+
+from agentm.core.lib.guarding.guarded_paths import folded
+from agentm.core.lib.guarding.rules import Rule
+
+
+class PathRule:
+    """An allow rule is read narrowly, and the others in every way that they may be meant."""
+
+    def __init__(self, rule: Rule, project: str) -> None:
+        self._rule, self._project = rule, os.path.join(project, "")
+        pattern, narrow = rule.pattern, rule.verdict == "allow"
+        rooted = pattern.startswith(("/", "~/", "./", "../")) or pattern in ("~", ".", "..")
+        # The folder or file that it begins with, which may be a link, and the wildcards after it.
+        start, rest = re.findall(r"^([^*?[\\]*(?:/|$)|)(.*)", pattern)[0]
+        place = os.path.normpath(os.path.join(project, os.path.expanduser(start)))
+        self.places = (
+            {place, os.path.realpath(place)} if rooted or (start and not narrow) else set()
+        )
+        self._below = rest and f"/{rest}"
+        self._in_project = not rooted or (pattern[0] == "/" and not narrow)
+        self._spelt: Callable[[str], str] = str if narrow else folded
+
+    @property
+    def whole_places(self) -> set[str]:
+        """The files and folders that it covers entirely."""
+        return self.places if self._below in ("", "/*", "/**") else set()
+
+    def fits(self, path: str, named: str, *, writes: bool) -> bool:
+        """What may be written may be read, and what may not be read may not be written."""
+        on_reading = self._rule.tool == "read"
+        if self._rule.verdict == "allow":
+            return not (writes and on_reading) and self._fits(path)
+        return (writes or on_reading) and any(map(self._fits, {path, named}))
+
+    def _fits(self, path: str) -> bool:
+        path, project = self._spelt(path), self._spelt(self._project)
+        for place in map(self._spelt, self.places):
+            folder = os.path.join(place, "")
+            if (path + "/").startswith(folder) and (
+                self.whole_places or self._matches(self._below, path[len(folder) :])
+            ):
+                return True
+        if not path.startswith(project) and self._rule.verdict == "allow":
+            return False
+        return self._in_project and self._matches(self._rule.pattern, path.removeprefix(project))
+
+    def _matches(self, pattern: str, name: str) -> bool:
+        return _matcher(self._spelt(pattern))(name)
+
+
+def path_rule(rule: Rule, project: str) -> PathRule:
+    """Kept for a second: a search asks about every file, but a link in the pattern may move."""
+    return _path_rule(rule, project, int(time.monotonic()))
+
+
+@lru_cache(maxsize=256)
+def _path_rule(rule: Rule, project: str, second: int) -> PathRule:
+    return PathRule(rule, project)
+
+
+def mistake_in_path(pattern: str) -> str:
+    if pattern[0] in "!#":
+        return f"A pattern cannot begin with {pattern[0]}; for a file of that name, write \\ first."
+    if re.search(r"\{.*,.*\}|^\$", pattern):
+        return "Patterns have no braces or variables: write a rule for each path, and ~ for home."
+    try:
+        _matcher(pattern)
+    except (ValueError, re.error):
+        return "Write the pattern as in a .gitignore."
+    return ""
+
+
+@lru_cache(maxsize=1024)
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    return PathSpec.from_lines("gitignore", [pattern], backend="simple").match_file

@@ -1,0 +1,1 @@
+"""Reading what people write, with errors that name the place and the fix."""

@@ -1,0 +1,1 @@
+"""Stored sessions: in files or PostgreSQL, and copying, exporting or deleting them."""

@@ -1,0 +1,1 @@
+"""What the file, search and shell tools share."""
