@@ -62,14 +62,16 @@ def written_spans(project):
 
 @contextlib.contextmanager
 def http_collector():
-    seen = SimpleNamespace(spans=[], headers={}, path="")
+    seen = SimpleNamespace(spans=[], headers={}, path="", statuses=[])
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["content-length"]))
-            seen.spans += spans_in(ExportTraceServiceRequest.FromString(body))
+            status = seen.statuses.pop(0) if seen.statuses else 200
+            if status == 200:
+                seen.spans += spans_in(ExportTraceServiceRequest.FromString(body))
             seen.headers, seen.path = self.headers, self.path
-            self.send_response(200)
+            self.send_response(status)
             self.send_header("content-length", "0")
             self.end_headers()
 

@@ -1,8 +1,9 @@
+import asyncio
 import socket
 
 import pytest
 
-from agentm.core.abi.errors import ConfigError, UntrustedError
+from agentm.core.abi.errors import UntrustedError
 from agentm.core.abi.events import WarningEvent
 from support.otlp import grpc_collector, http_collector, written_spans
 
@@ -74,9 +75,61 @@ async def test_a_projects_env_file_names_a_collector_only_with_trust(start, proj
     assert (len(seen.spans), seen.path) == (2, "/base/v1/traces")
 
 
-async def test_an_unknown_protocol_is_named(start, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json", "use http/protobuf or grpc"),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "brotli", "OTEL_EXPORTER_OTLP_COMPRESSION"),
+    ],
+)
+async def test_a_wrong_variable_costs_only_the_export(
+    start, project, monkeypatch, caplog, name, value, cause
+):
+    with grpc_collector() as seen:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", seen.url)
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+        monkeypatch.setenv(name, value)
+        await run(start)
+    assert cause in caplog.text
+    assert (len(seen.spans), len(written_spans(project))) == (0, 3)
+
+
+async def test_content_leaves_in_requests_that_a_collector_takes(start, monkeypatch):
+    with grpc_collector() as seen:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", seen.url)
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+        tracing = (TRACING, {"content": True, "flush_seconds": 20})
+        session = await start(tracing, script=["字" * 200_000] * 8)
+        for _ in range(8):
+            await session.prompt("go")
+        await session.shutdown()
+    assert len(seen.spans) == 16
+
+
+async def test_spans_that_were_dropped_before_the_end_are_told_of(start, monkeypatch):
     with http_collector() as seen:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", seen.url)
-        monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")
-        with pytest.raises(ConfigError, match="use http/protobuf or grpc"):
-            await run(start)
+        monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1")
+        session, warnings = await start((TRACING, {"flush_seconds": 20}), script=["a", "b"]), []
+        session.bus.subscribe(WarningEvent, lambda event: warnings.append(event.text))
+        seen.statuses.append(401)
+        await session.prompt("go")
+        while not seen.spans:
+            await asyncio.sleep(0.01)
+        await session.shutdown()
+    assert ["401" in warning for warning in warnings] == [True]
+
+
+async def test_the_sdks_limits_do_not_cut_the_file(start, project, monkeypatch):
+    with http_collector() as seen:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", seen.url)
+        monkeypatch.setenv("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "2")
+        await run(start, (TRACING, {"flush_seconds": 20}))
+    assert len(seen.spans[0].attributes) == 2
+    assert written_spans(project)[1].attributes["gen_ai.usage.output_tokens"] == 5
+
+
+async def test_a_disabled_sdk_means_no_file(start, project, monkeypatch):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "True")
+    await run(start)
+    assert not written_spans(project)

@@ -45,6 +45,8 @@ MANIFEST = ExtensionManifest(
 def install(api: ExtensionAPI, config: Config) -> None:
     if api.session.parent:
         return  # the root's instance hears the whole tree, bare children too
+    if (api.session.env.get("OTEL_SDK_DISABLED") or "").strip().lower() == "true":
+        return
     recorder = Recorder(api, config)
     api.on_start(recorder.start)
     api.bus.subscribe(RunStartEvent, recorder.on_run_start, scope="tree")
@@ -87,6 +89,10 @@ class Recorder:
         asked = env.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT") or ""
         self.content |= asked.lower() in ("true", "span_only", "span_and_event")
         self.telemetry = Telemetry(env)
+        try:
+            self.telemetry.connect()
+        except ValueError as error:  # the variables may be meant for another program
+            await self.api.warn(f"no spans are being exported: {error}")
         if collector := self.telemetry.collector:
             patience = self.config.flush_seconds
             await self.api.shared(collector, lambda: collector.in_use(patience, self.api.warn))
@@ -168,7 +174,7 @@ class Recorder:
         span = self.telemetry.start(*self.about_agent(session), above, start)
         if stepped:
             span.leave()  # the task is the caller's
-        file = TraceFile(self.api.session.cwd, span.trace_id)
+        file = TraceFile(self.api.session.cwd, span.trace_id, self.telemetry.line_template)
         self.runs[session] = run = Run(session, span, file, stepped=stepped)
         return run
 
@@ -181,9 +187,9 @@ class Recorder:
         if run.session == self.api.session.id:
             attributes |= self.atom_seconds()
         error = stop.reason if stop.failed else ""
-        line = run.span.end(attributes, error, stop.detail if self.content else "")
+        ended = run.span.end(attributes, error, stop.detail if self.content else "")
         if run.last_entry or run.file.exists:  # a mere command must not become the latest trace
-            run.file.write(line)
+            run.file.write(ended)
         run.file.close()
         if run.file.trouble and not self.warned:
             self.warned = True

@@ -80,7 +80,10 @@ class Line(_Otlp):
 
 
 def key_values(attributes: Mapping[str, Any]) -> list[KeyValue]:
-    return [KeyValue(key, _any_value(value)) for key, value in attributes.items()]
+    return [
+        KeyValue(key, AnyValue(value) if type(value) is str else _any_value(value))  # most are text
+        for key, value in attributes.items()
+    ]
 
 
 def _any_value(value: object) -> AnyValue:
@@ -114,8 +117,8 @@ class TraceFile:
     It never raises: after a failure it writes nothing more, and `trouble` says why.
     """
 
-    def __init__(self, project: Path, trace_id: str) -> None:
-        self._project, self._trace_id = project, trace_id
+    def __init__(self, project: Path, trace_id: str, template: bytes) -> None:
+        self._project, self._trace_id, self._template = project, trace_id, template
         self._file: int | None = None
         self.trouble = ""
 
@@ -123,12 +126,12 @@ class TraceFile:
     def exists(self) -> bool:
         return os.path.exists(trace_folder(self._project) / f"{self._trace_id}.jsonl")
 
-    def write(self, line: bytes) -> None:
-        if line and not self.trouble:
+    def write(self, span: bytes) -> None:
+        if not self.trouble:
             try:
                 if self._file is None:
                     self._file = _open(self._project, self._trace_id)
-                os.write(self._file, line)
+                os.write(self._file, self._template % span)
             except OSError as error:
                 self.trouble = str(error)
 
