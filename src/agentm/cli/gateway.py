@@ -110,10 +110,11 @@ async def _serve(hub: Hub, server: Server, address: Address, tls: ssl.SSLContext
     gc.set_threshold(5_000, 4, 4)  # short pauses, and a session that has left is soon freed
     async with server.listening(address, tls) as bound:
         hub.recover()
-        tidying = asyncio.create_task(hub.tidy())
+        chores = [asyncio.create_task(job) for job in (hub.tidy(), hub.budget.watch_disk())]
         console.tell(f"Serving {', '.join(hub.scenarios)} on {bound}")
         await stop.wait()
-        tidying.cancel()
+        for chore in chores:
+            chore.cancel()
         if hub.active:
             console.tell(f"Waiting for {len(hub.active):,} busy chats. Signal again to stop now.")
         await hub.drain(hurry)

@@ -1,33 +1,29 @@
-"""One chat: its messages in order, its session while that is in memory, and its open question."""
+"""One chat: its messages in order, and its session while that is in memory."""
 
 import asyncio
 import logging
-import os
 import sqlite3
 import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
-from agentm.core.abi import ports
 from agentm.core.abi.entries import Stop
 from agentm.core.abi.events import (
-    Ask,
-    Deny,
     Notice,
     RunResult,
     RunStartEvent,
-    ToolCallEvent,
+    SendEvent,
     TurnStartEvent,
     WarningEvent,
 )
-from agentm.core.lib.guarding.approving import Children, approver_for
 from agentm.core.runtime.loop import INTERRUPTED
 from agentm.core.runtime.session import AgentSession
 from agentm.gateway import runs, showing
+from agentm.gateway.asking import Asker
+from agentm.gateway.budget import Till
 from agentm.gateway.ledger import Channel, digest
-from agentm.gateway.protocol import Answer, Event, Frame, Question, RefusalError, Reply, Settled
+from agentm.gateway.protocol import Event, Frame, RefusalError, Reply
 from agentm.terminal.gauge import Gauge
 from agentm.terminal.protocol import Update
 
@@ -54,19 +50,23 @@ class Chat:
         self.gauge: Gauge | None = None
         self.waiting: list[Ticket] = []
         self.run: list[Ticket] = []  # the message that began it, then those that steered it
-        self.question: tuple[Question, asyncio.Future[str | None]] | None = None
+        self.asker = Asker(self)
         self.worker: asyncio.Task[None] | None = None
         self.used = time.monotonic()
         self._stirred: asyncio.Future[None] | None = None
         self._stop: Stop | None = None
         self._to_show = self._to_retire = False
-        self._approvers: dict[str, ports.Approver | None] = {}
-        self._children = Children()
+        self._till = Till(hub.budget, lambda: digest(channel, self.sender))
 
     @property
     def key(self) -> str:
         """Names the chat's files, whatever its client calls it."""
         return f"chat-{digest(self.channel, self.name).hex()}"
+
+    @property
+    def sender(self) -> str:
+        """Of the current run."""
+        return self.run[0].sender if self.run else ""
 
     def take(self, ticket: Ticket) -> None:
         self.waiting.append(ticket)
@@ -91,25 +91,15 @@ class Chat:
         self._stop = stop
         self._wake()
 
-    def answer(self, answer: Answer) -> None:
-        if not self.question or self.question[0].id != answer.id or self.question[1].done():
-            raise RefusalError("no_question", "that question is no longer open")
-        question, future = self.question
-        if answer.sender != question.sender:
-            raise RefusalError("not_yours", "only the one who asked for this run can answer")
-        if question.choices and answer.text not in (*question.choices, None):
-            raise RefusalError("bad_frame", "the answer is not one of the choices")
-        future.set_result(answer.text)
-
     def emit(self, update: Update) -> None:
         if self.wants(type(update)):
-            self._send(Event(self.name, self.run[0].id if self.run else "", update))
+            self.send(Event(self.name, self.run[0].id if self.run else "", update))
 
     def wants(self, kind: type) -> bool:
         outlet = self.hub.outlets.get(self.channel)
         return outlet is not None and kind in outlet.events
 
-    def _send(self, frame: Frame) -> None:
+    def send(self, frame: Frame) -> None:
         if outlet := self.hub.outlets.get(self.channel):
             outlet.send(frame)
 
@@ -124,50 +114,29 @@ class Chat:
                 resume=session_id,
                 create=True,
                 guest=True,
-                user=self._ask,
-                approver=self._approve,
+                user=self.asker.ask,
+                approver=self.asker.approve,
             )
             session = AgentSession(config)
             session.bus.subscribe(Notice, self._relay, scope="tree")
+            session.bus.subscribe(SendEvent, self._till.judge)
             await session.start(plan)
             self.session = session
         return self.session
 
     async def release(self) -> None:
-        session, self.session, self.gauge, self._approvers = self.session, None, None, {}
-        self._children.clear()
+        session, self.session, self.gauge, self.asker = self.session, None, None, Asker(self)
         if session:
             await session.shutdown()
 
     def _relay(self, event: Notice) -> None:
-        self._children.hear(event)
+        self.asker.children.hear(event)
         if isinstance(event, WarningEvent):
             log.warning("%s: %s", event.session, event.text)
         elif isinstance(event, RunStartEvent | TurnStartEvent) and self._is_wanted:
             self._wake()  # for what came before the run could take it
         self.emit(event)  # type: ignore[arg-type]  # no client can want any other type
-
-    async def _approve(self, call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
-        """One approver for each sender, so that "always" speaks for nobody else."""
-        sender = self.run[0].sender if self.run else ""
-        fresh = approver_for(self._ask, children=self._children)
-        approver = self._approvers.setdefault(sender, fresh)
-        return await approver(call, asks) if approver else False
-
-    async def _ask(self, asked: ports.Question) -> str | None:
-        if not self.run:
-            return None
-        run_id, sender, _ = self.run[0]
-        question = Question(self.name, os.urandom(8).hex(), run_id, sender, *structs.astuple(asked))
-        self.question = question, asyncio.get_running_loop().create_future()
-        self._send(question)
-        try:
-            return await asyncio.wait_for(self.question[1], self.hub.limits.question_seconds)
-        except TimeoutError:
-            return None
-        finally:
-            self.question = None
-            self._send(Settled(self.name, question.id))
+        self._till.hear(event)
 
     # The work
 
@@ -227,7 +196,7 @@ class Chat:
             self.hub.ledger.settle(self.channel, reply)
         except sqlite3.Error as error:
             log.error("%s: the reply could not be stored: %s", self.key, error)
-        self._send(reply)
+        self.send(reply)
 
     async def _attend(self, handling: asyncio.Task[RunResult]) -> RunResult:
         """Wait for a run, and pass on what comes for it meanwhile."""

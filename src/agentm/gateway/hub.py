@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from agentm.core.abi.session_config import AgentSessionConfig, Plan
 from agentm.core.lib.commands import parse_command
+from agentm.core.lib.json import encode
+from agentm.gateway.budget import Budget
 from agentm.gateway.chat import Chat, Ticket
-from agentm.gateway.ledger import Channel, Ledger
+from agentm.gateway.ledger import Channel, Ledger, digest
 from agentm.gateway.limits import Limits, Rates
 from agentm.gateway.outlet import Outlet
 from agentm.gateway.protocol import Ack, Answer, FromClient, Interrupt, Open, RefusalError, Send
@@ -41,6 +43,7 @@ class Hub:
         commands: Sequence[str] = OPEN_COMMANDS,
     ) -> None:
         self.ledger, self.limits, self.commands = ledger, limits, commands
+        self.budget = Budget(ledger, limits, next(iter(scenarios.values())).plan.home)
         self._most_live = min(limits.max_live_chats, limits.max_resident_chats)
         self._shelf = Shelf(limits.max_resident_chats - self._most_live)
         self.scenarios = {
@@ -73,7 +76,7 @@ class Hub:
                 case Interrupt():
                     self._chat(channel, frame.chat).interrupt(frame.sender)
                 case Answer():
-                    self._chat(channel, frame.chat).answer(frame)
+                    self._chat(channel, frame.chat).asker.answer(frame)
         except sqlite3.Error as error:
             log.error("the ledger failed: %s", error)
             raise RefusalError("storage", f"the gateway cannot store it: {error}", 5) from None
@@ -144,8 +147,12 @@ class Hub:
             )
             raise RefusalError("chat_full", reason, 1)
         self._rates.charge((channel.holder, channel.name, send.sender))
-        if parse_command(send.text)[0] == "stop":
+        if (command := parse_command(send.text)[0]) == "stop":
             chat.interrupt(send.sender)
+        else:
+            if not command:  # one that calls the model meets the same limit there
+                self.budget.check_tokens(digest(channel, send.sender))
+            self.budget.take_room(len(encode(send)))
         self.ledger.add(channel, send)
         chat.take(_ticket(send))
 

@@ -29,7 +29,11 @@ CREATE TABLE IF NOT EXISTS open (
 );
 CREATE TABLE IF NOT EXISTS seen (digest BLOB PRIMARY KEY, time REAL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS conversations (chat TEXT PRIMARY KEY, number INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS spent (
+    day INTEGER, payer BLOB, tokens INTEGER, PRIMARY KEY (day, payer)
+) WITHOUT ROWID;
 """
+EVERYONE = b""  # the payer who is charged beside each sender
 _ROW = "channel = ? AND chat = ? AND id = ?"
 _SWEPT_AT_ONCE = 1_000
 
@@ -145,6 +149,18 @@ class Ledger:
             query = "REPLACE INTO conversations VALUES (?, ?)"
             self._db.execute(query, (chat, self.conversation(chat) + 1))
 
+    def spent(self, day: int, payer: bytes) -> int:
+        query = "SELECT tokens FROM spent WHERE day = ? AND payer = ?"
+        return int((self._db.execute(query, (day, payer)).fetchone() or [0])[0])
+
+    def charge(self, day: int, sender: bytes, tokens: int) -> None:
+        with self._db:
+            self._db.executemany(
+                "INSERT INTO spent VALUES (?, ?, ?)"
+                " ON CONFLICT (day, payer) DO UPDATE SET tokens = tokens + excluded.tokens",
+                [(day, payer, tokens) for payer in (EVERYONE, sender)],
+            )
+
     def expire(self, before: float) -> None:
         """Each call looks over a few more ids, so that none holds up the chats."""
         query = "SELECT digest, time FROM seen WHERE digest > ? ORDER BY digest LIMIT ?"
@@ -154,3 +170,4 @@ class Ledger:
             old = [(each,) for each, seen_at in rows if seen_at < before]
             self._db.executemany("DELETE FROM seen WHERE digest = ?", old)
             self._db.execute("DELETE FROM open WHERE time < ? AND reply IS NOT NULL", [before])
+            self._db.execute("DELETE FROM spent WHERE day < ?", [before // 86_400])

@@ -1,4 +1,4 @@
-"""The bounds on what clients can make the gateway hold."""
+"""The bounds on what clients can make the gateway hold and spend."""
 
 import time
 from typing import Annotated
@@ -15,6 +15,9 @@ class Limits(Struct, frozen=True, kw_only=True):
     """The `[gateway]` table of config.toml.
 
     Args:
+        tokens_per_day: Sent and received by all chats in a UTC day. A cached one counts a tenth.
+        sender_tokens_per_day: Of those, by one sender.
+        max_disk: Bytes of the chats' logs, their memories and the ledger.
         max_text: Characters in a message.
         messages_per_minute: From one sender, who may send them all at once.
         max_open_messages: Of one chat, that are waiting, running, or have a reply with no `ack`.
@@ -29,6 +32,9 @@ class Limits(Struct, frozen=True, kw_only=True):
         keep_days: How long a message's id, and a reply with no `ack`, are kept.
     """
 
+    tokens_per_day: Count = 10_000_000
+    sender_tokens_per_day: Count = 2_000_000
+    max_disk: Count = 5_000_000_000
     max_text: Count = 100_000
     messages_per_minute: Count = 60
     max_open_messages: Count = 32

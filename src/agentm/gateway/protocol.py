@@ -27,6 +27,7 @@ Code = Literal[
     "chat_full",
     "overloaded",
     "draining",
+    "spent",
     "storage",
     "not_yours",
     "no_question",

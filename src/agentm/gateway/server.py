@@ -154,8 +154,8 @@ class Server:
             old.close(protocol.REPLACED, "another client has taken this channel")
         hub.outlets[channel] = outlet
         for chat in hub.active.values():
-            if chat.channel == channel and chat.question:
-                outlet.send(chat.question[0])
+            if chat.channel == channel and chat.asker.question:
+                outlet.send(chat.asker.question)
         jobs = outlet.pump(*first), self._read(connection, channel, outlet), outlet.closed.wait()
         tasks: list[asyncio.Task[Any]] = [asyncio.create_task(job) for job in jobs]
         try:

@@ -3,16 +3,15 @@
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from agentm.core.abi.messages import ToolResult
 from agentm.core.lib.calling import FAILURES, describe
 from agentm.core.runtime.session import AgentSession
 from agentm.terminal.gauge import Gauge
 from agentm.terminal.protocol import Opened, Said, Status
+from agentm.terminal.reports import opened
 
 if TYPE_CHECKING:
     from agentm.gateway.chat import Chat
 
-_TAIL = 20  # messages
 _COMMANDS = {
     "continue": "Go on with a run that was cut short",
     "help": "List the commands",
@@ -39,11 +38,7 @@ async def show(chat: "Chat") -> None:
         chat.emit(Opened(""))
         chat.emit(Said("", describe(error), "error"))
         return
-    messages = session.messages
-    first = max(len(messages) - _TAIL, 0)
-    while first and isinstance(messages[first], ToolResult):
-        first -= 1
-    chat.emit(Opened(session.id, tuple(messages[first:]), first))
+    chat.emit(opened(session))
     await status(chat)
 
 

@@ -1,0 +1,133 @@
+"""What all the chats together may spend: tokens in a day, and room on the disk."""
+
+import asyncio
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from agentm.core.abi.events import (
+    CompletionEvent,
+    DeltaEvent,
+    Deny,
+    EntryEvent,
+    Notice,
+    RunEndEvent,
+    SendEvent,
+)
+from agentm.core.abi.messages import AssistantMessage
+from agentm.core.lib.calling import in_thread
+from agentm.core.lib.models.tokens import BYTES_PER_TOKEN, message_tokens, setup_tokens
+from agentm.gateway.ledger import EVERYONE, Ledger
+from agentm.gateway.limits import Limits
+from agentm.gateway.protocol import RefusalError
+
+_DAY = 86_400  # seconds
+_MEASURE_EVERY = 60  # seconds
+_FILES = {"sessions": "chat-", "memory": "chat-", "gateway": ""}  # how the names begin, by folder
+
+log = logging.getLogger("agentm.gateway")
+
+
+class Budget:
+    """The tokens are counted in the ledger, so that a restart renews nothing."""
+
+    def __init__(self, ledger: Ledger, limits: Limits, home: Path) -> None:
+        self._ledger, self._limits, self._home = ledger, limits, home
+        self._bytes = _bytes_kept(home)
+        self._reported: set[tuple[int, str]] = set()
+
+    def check_tokens(self, sender: bytes) -> None:
+        for payer, whose, key in (
+            (EVERYONE, "the gateway's", "tokens_per_day"),
+            (sender, "your", "sender_tokens_per_day"),
+        ):
+            if self._ledger.spent(_today(), payer) >= (most := getattr(self._limits, key)):
+                self._report(key, "To allow more, raise it")
+                reason = f"{whose} {most:,} tokens for today are spent, until 00:00 UTC ({key})"
+                raise RefusalError("spent", reason, _DAY - int(time.time()) % _DAY)
+
+    def charge(self, sender: bytes, tokens: int) -> None:
+        self._ledger.charge(_today(), sender, tokens)
+
+    def take_room(self, size: int) -> None:
+        if self._bytes + size > (most := self._limits.max_disk):
+            self._report("max_disk", "Use `agentm sessions prune`, or raise it")
+            reason = f"the gateway's chats fill their {most:,} bytes of disk (max_disk)"
+            raise RefusalError("storage", reason, _MEASURE_EVERY)
+        self._bytes += size
+
+    async def watch_disk(self) -> None:
+        """For ever, since replies take room too, and the operator may have freed some."""
+        while True:
+            await asyncio.sleep(_MEASURE_EVERY)
+            self._bytes = await in_thread(_bytes_kept, self._home)
+
+    def _report(self, key: str, fix: str) -> None:
+        """To the operator, once a day."""
+        if (_today(), key) not in self._reported:
+            self._reported.add((_today(), key))
+            log.warning("%s was reached. %s in the [gateway] table of config.toml.", key, fix)
+
+
+class Till:
+    """Charges for one session's requests and its children's.
+
+    An estimate is paid before each is sent, so that requests which are side by side, or are
+    interrupted and never counted by their server, cannot get past the budget.
+    """
+
+    def __init__(self, budget: Budget, sender: Callable[[], bytes]) -> None:
+        self._budget, self._sender = budget, sender
+        self._advanced = Counter[str]()  # tokens, by session
+        self._streamed = Counter[str]()  # bytes of a reply that is not yet whole
+
+    def judge(self, event: SendEvent) -> Deny | None:
+        try:
+            self._budget.check_tokens(sender := self._sender())
+        except RefusalError as refusal:
+            return Deny(f"The run was stopped: {refusal}.")
+        estimate = setup_tokens(event.request) + message_tokens(*event.request.messages)
+        self._budget.charge(sender, estimate)
+        self._advanced[event.session] += estimate
+        return None
+
+    def hear(self, event: Notice) -> None:
+        match event:
+            case DeltaEvent(session, delta):
+                self._streamed[session] += len(delta.text.encode(errors="replace"))
+            case EntryEvent(session, entry) if isinstance(entry.record, AssistantMessage):
+                self._settle(session, entry.record)
+            case CompletionEvent(session, reply=AssistantMessage() as reply):
+                self._settle(session, reply)
+            case RunEndEvent(session, result) if session in self._advanced:
+                self._settle(session, None, refund=result.reason == "error")
+
+    def _settle(
+        self, session: str, reply: AssistantMessage | None, *, refund: bool = False
+    ) -> None:
+        advanced, streamed = self._advanced.pop(session, 0), self._streamed.pop(session, 0)
+        if reply is None:
+            due = streamed // BYTES_PER_TOKEN - advanced * refund
+        elif (usage := reply.usage).input:
+            due = usage.input - usage.cache_read * 9 // 10 + usage.output - advanced
+        else:  # the server counts nothing, so the estimate stands
+            due = message_tokens(reply)
+        self._budget.charge(self._sender(), due)
+
+
+def _today() -> int:
+    return int(time.time()) // _DAY
+
+
+def _bytes_kept(home: Path) -> int:
+    total = 0
+    for folder, start in _FILES.items():
+        with suppress(OSError), os.scandir(home / folder) as files:
+            for file in files:
+                with suppress(OSError):  # deleted meanwhile
+                    total += file.stat().st_size if file.name.startswith(start) else 0
+    return total
