@@ -4,10 +4,12 @@ import pytest
 
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.messages import AssistantMessage, Request, Text, Usage
+from agentm.core.abi.ports import StreamFn
+from agentm.core.lib.models.prices import cost_of
 from agentm.testing import ScriptedModel, atom, call
 from support.command import agentm
 from support.logs import builtin, user
-from support.server import Raw, Server
+from support.server import Failure, Raw, Server
 
 
 @atom
@@ -36,10 +38,11 @@ def TOOLS(api):  # noqa: N802
         return (await api.session.complete(request)).text
 
 
-@pytest.mark.parametrize("cap", [{"max_turns": 3}, {"max_tokens": 45}])
+@pytest.mark.parametrize("cap", [{"max_turns": 3}, {"max_tokens": 3100}])
 @pytest.mark.parametrize("first", ["look", "child", "aside"])
 async def test_a_cap_binds_the_whole_tree_and_starts_again_with_each_run(start, cap, first):
-    model = ScriptedModel(call(first), *[call("look")] * 3, "Done.")
+    blocks = [call(first), *[call("look")] * 3, Text("Done.")]
+    model = ScriptedModel(*[AssistantMessage((b,), usage=Usage(10, 1000)) for b in blocks])
     session = await start(TOOLS, builtin("limits", **cap), script=model)
     result = await session.prompt("Go")
     assert (result.reason, result.failed, len(model.requests)) == ("limit", True, 3)
@@ -48,7 +51,7 @@ async def test_a_cap_binds_the_whole_tree_and_starts_again_with_each_run(start, 
 
 async def test_a_server_that_counts_nothing_is_not_free(start):
     model = ScriptedModel(*[AssistantMessage((call("look"),))] * 50)
-    session = await start(TOOLS, builtin("limits", max_tokens=3000), script=model)
+    session = await start(TOOLS, builtin("limits", max_tokens=4000), script=model)
     assert (await session.prompt("word " * 800)).reason == "limit"
     assert len(model.requests) == 3
 
@@ -56,9 +59,104 @@ async def test_a_server_that_counts_nothing_is_not_free(start):
 async def test_the_cap_on_money(start):
     with Server(*[call("look")] * 9) as server:
         provider = server.provider(model="gpt-4o")  # $2.50 a million, so a cent a request
-        session = await start(TOOLS, builtin("limits", max_cost=0.025), provider=provider)
+        session = await start(TOOLS, builtin("limits", max_cost=0.035), provider=provider)
         result = await session.prompt("word" * 4000)
-    assert (len(server.requests), "limit of $0.025" in result.detail) == (3, True)
+    assert (len(server.requests), "limit of $0.035" in result.detail) == (3, True)
+
+
+def greedy(request):
+    """Writes as much as it is allowed, up to 2,000 tokens."""
+    length = min(request.max_tokens or 2000, 2000)
+    stop = "length" if length < 2000 else "end"
+    return AssistantMessage((Text("word"),), "openai/gpt-4o", stop, Usage(500, length))
+
+
+@pytest.mark.parametrize("bare", [False, True])
+@pytest.mark.parametrize("cap", [{"max_tokens": 12_000}, {"max_cost": 0.1}])
+async def test_requests_under_way_cannot_pass_a_cap(start, cap, bare):
+    replies, flying, reasons = [], [0], []
+
+    async def model(request, on_delta):
+        if request.messages[0].text == "Fan out":
+            return AssistantMessage((call("crowd"),), "openai/gpt-4o", usage=Usage(100, 10))
+        flying.append(flying[-1] + 1)
+        await asyncio.sleep(0.001)
+        flying.append(flying[-1] - 1)
+        replies.append(greedy(request))
+        return replies[-1]
+
+    def install(api):
+        api.register_provider("openai", model)
+
+        @api.register_tool
+        async def crowd() -> None:
+            children = [await api.session.spawn(bare=bare) for _ in range(20)]
+            results = await asyncio.gather(*(child.prompt("word" * 500) for child in children))
+            reasons.extend(result.reason for result in results)
+
+    with Server() as server:
+        provider = server.provider(model="gpt-4o", max_tokens=2000)
+        session = await start(builtin("limits", **cap), provider, atom(install), provider=None)
+        result = await session.prompt("Fan out")
+    spent = result.usage
+    assert result.reason == "limit"
+    assert (
+        0.9
+        < max(
+            (spent.input + spent.output) / cap.get("max_tokens", 1e9),
+            cost_of("openai/gpt-4o", spent) / cap.get("max_cost", 1e9),
+        )
+        <= 1
+    )
+    assert (max(flying), reasons.count("done"), len(reasons)) == (4, 4, 20)
+    assert bare or reasons.count("limit") == 16
+
+
+@pytest.mark.parametrize(
+    ("wire", "field"),
+    [("openai", "max_tokens"), ("anthropic", "max_tokens"), ("responses", "max_output_tokens")],
+)
+async def test_a_reply_is_bounded_only_when_it_could_pass_the_cap(start, wire, field):
+    with Server("a", "b") as server:
+        for cap in (5000, 500_000):
+            limits = builtin("limits", max_tokens=cap)
+            await (await start(limits, provider=server.provider(wire))).prompt("word" * 1000)
+    bounded, free = (request.body.get(field) for request in server.requests)
+    assert 3500 < bounded < 4000
+    assert free == (32_000 if wire == "anthropic" else None)
+
+
+async def test_a_reply_that_the_cap_cuts_off_is_kept_and_says_so(start):
+    session = await start(builtin("limits", max_tokens=1000), script=[greedy])
+    result = await session.prompt("Go")
+    assert (result.reason, result.text, "run's limit" in result.detail) == ("limit", "word", True)
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "max_tokens is too large: {}. This model supports at most 16384 completion tokens.",
+        "The maximum context length is 8192 tokens (9 in the messages, {} in the completion).",
+    ],
+)
+async def test_a_server_with_a_lower_limit_of_its_own_is_left_to_that(start, complaint):
+    with Server(lambda r: Failure(400, complaint.format(r.body["max_tokens"])), "Done.") as server:
+        session = await start(builtin("limits", max_tokens=50_000), provider=server.provider())
+        assert (await session.prompt("Go")).text == "Done."
+
+
+async def test_a_request_that_does_not_fit_is_not_sent(start):
+    model = ScriptedModel("Hello.")
+    session = await start(builtin("limits", max_tokens=900), script=model)
+    result = await session.prompt("word" * 1000)
+    assert (result.reason, model.requests, "would pass it" in result.detail) == ("limit", [], True)
+
+
+async def test_a_cap_binds_a_stack_that_sends_some_other_way(start):
+    model = ScriptedModel(*[AssistantMessage((call("look"),), usage=Usage(10, 1000))] * 9)
+    elsewhere = atom(lambda api: api.wrap_port(StreamFn, lambda _: model), "elsewhere")
+    session = await start(TOOLS, builtin("limits", max_tokens=3000), elsewhere)
+    assert ((await session.prompt("Go")).reason, len(model.requests)) == ("limit", 3)
 
 
 async def test_a_model_with_no_price_is_refused_before_anything_is_spent(start):

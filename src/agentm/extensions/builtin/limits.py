@@ -1,23 +1,30 @@
 """Caps what one run may spend in turns, tokens, money and time, its child sessions included."""
 
 import asyncio
+import re
+from contextlib import nullcontext
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from agentm.core.abi.entries import Stop
+from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.events import (
     CompletionEvent,
+    DecideTurnActionEvent,
     Deny,
     EntryEvent,
+    RequestFailedEvent,
     RunEndEvent,
     RunStartEvent,
     SendEvent,
 )
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import AssistantMessage, Request, Usage
-from agentm.core.lib.models.prices import cost_of
-from agentm.core.lib.models.tokens import message_tokens, setup_tokens
+from agentm.core.abi.ports import OnDelta, StreamFn
+from agentm.core.lib.history import Growth
+from agentm.core.lib.models.budget import Budget, CapError, reached
+from agentm.core.lib.models.tokens import longest_reply, message_tokens, setup_tokens
 
 
 class Config(Struct, frozen=True):
@@ -38,79 +45,159 @@ class Config(Struct, frozen=True):
 MANIFEST = ExtensionManifest(name="limits", version="0.1.0", config=Config, guard=True, opt_in=True)
 
 
-class _Budget:
+def install(api: ExtensionAPI, config: Config) -> None:
+    if config.max_tokens or config.max_cost:
+        _cap_spending(api, config)
+    if config.max_turns:
+        _cap_turns(api, config.max_turns)
+    if config.max_seconds:
+        _cap_time(api, config.max_seconds)
+
+
+def _cap_spending(api: ExtensionAPI, config: Config) -> None:
+    ledger = _Ledger(api, config)
+    sender = _Sender(api, ledger)
+    api.on_start(sender.join_tree)
+    api.wrap_port(StreamFn, sender.wrap)
+    api.bus.subscribe(RunStartEvent, ledger.reset)
+    api.bus.subscribe(SendEvent, ledger.judge)
+    api.bus.subscribe(EntryEvent, ledger.receive, scope="tree")
+    api.bus.subscribe(CompletionEvent, ledger.receive, scope="tree")
+    api.bus.subscribe(RequestFailedEvent, _stop_at_the_cap, scope="tree")
+    api.bus.subscribe(DecideTurnActionEvent, sender.own_up_to_cut)
+
+
+class _Ledger:
+    """Counts every reply in the tree, also one that no `_Sender` saw, and refuses at the cap."""
+
     def __init__(self, api: ExtensionAPI, config: Config) -> None:
-        self._session, self._config = api.session, config
+        self._session, self.config = api.session, config
+        self.budget = Budget(config.max_tokens, config.max_cost)
         self._requests: dict[str, Request] = {}  # the latest of each session in the tree
         self._unpaid: list[tuple[Request, AssistantMessage]] = []
-        self._turns, self._tokens, self._cost = 0, 0, 0.0
+        self.prepaid: list[Usage] = []  # of the replies that were charged before they were logged
 
     def reset(self, event: RunStartEvent) -> None:
-        self._requests, self._unpaid = {}, []
-        self._turns, self._tokens, self._cost = 0, 0, 0.0
+        self._requests, self._unpaid, self.prepaid = {}, [], []
+        self.budget.reset()
 
     def receive(self, event: EntryEvent | CompletionEvent) -> None:
         reply = event.reply if isinstance(event, CompletionEvent) else event.entry.record
         if isinstance(reply, AssistantMessage) and (request := self._requests.get(event.session)):
-            self._unpaid.append((request, reply))
+            if reply.usage in self.prepaid:
+                self.prepaid.remove(reply.usage)
+            else:
+                self._unpaid.append((request, reply))
 
     def judge(self, event: SendEvent) -> Deny | None:
         """The sums are made here, since a gate that fails refuses and a notice does not."""
-        config = self._config
-        if unpriced := self._settle(event.request):
-            return Deny(f"{unpriced} has no known price, so cap its tokens and not its cost.")
-        if config.max_turns and self._turns >= config.max_turns:
-            return Deny(_reached(f"{config.max_turns} turn{'s' * (config.max_turns > 1)}"))
-        if config.max_tokens and self._tokens >= config.max_tokens:
-            return Deny(_reached(f"{config.max_tokens:,} tokens", f"{self._tokens:,}"))
-        if config.max_cost and self._cost >= config.max_cost:
-            return Deny(_reached(f"${config.max_cost:g}", f"${self._cost:.4f}"))
-        self._turns += 1
-        self._requests[event.session] = event.request
-        return None
-
-    def _settle(self, upcoming: Request) -> str | None:
-        """Charge for the replies so far, and name any model that makes the cost unknown."""
         while self._unpaid:
-            request, reply = self._unpaid[-1]
-            usage = _usage(request, reply)
-            if self._config.max_cost:
-                model = reply.model or self._priced_as(request)
-                if (cost := cost_of(model, usage)) is None:
-                    return model
-                self._cost += cost
-            self._tokens += usage.input + usage.output
+            self.charge(*self._unpaid[-1])
             self._unpaid.pop()
-        if self._config.max_cost and cost_of(model := self._priced_as(upcoming), Usage()) is None:
-            return model
-        return None
+        self._requests[event.session] = event.request
+        refusal = self.budget.refusal(self.priced_as(event.request))
+        return Deny(refusal) if refusal else None
 
-    def _priced_as(self, request: Request) -> str:
+    def charge(self, request: Request, reply: AssistantMessage) -> None:
+        usage = reply.usage
+        if not usage.input:  # a server that reports no counts must not make a run free
+            sent = setup_tokens(request) + message_tokens(*request.messages)
+            usage = Usage(sent, usage.output or message_tokens(reply))
+        self.budget.charge(reply.model or self.priced_as(request), usage)
+
+    def priced_as(self, request: Request) -> str:
+        if not self.config.max_cost:
+            return ""
         model = self._session.resolve_model(request.model)
         return f"{model.provider}/{model.model}"
 
 
-def _usage(request: Request, reply: AssistantMessage) -> Usage:
-    """A server that reports no counts must not make a run free."""
-    if reply.usage.input:
-        return reply.usage
-    sent = setup_tokens(request) + message_tokens(*request.messages)
-    return Usage(sent, reply.usage.output or message_tokens(reply))
+class _Sender:
+    """Sends one session's requests so that, with all others under way, they cannot pass the cap."""
+
+    def __init__(self, api: ExtensionAPI, ledger: _Ledger) -> None:
+        self._api, self._ledger = api, ledger
+        self._growth, self._known = Growth(), 0  # the tokens in the last request's messages
+        self._bounded = False  # was the last reply's length bounded by the cap?
+
+    async def join_tree(self) -> None:
+        """Children install this atom again, but spend from the ledger that came first."""
+        root = self._api.session
+        while root.parent:
+            root = root.parent
+        key = (_Ledger, id(root), self._ledger.config)
+        self._ledger = await self._api.shared(key, lambda: nullcontext(self._ledger))
+
+    def wrap(self, send: StreamFn) -> StreamFn:
+        return lambda request, on_delta: self._send(send, request, on_delta)
+
+    async def _send(self, send: StreamFn, request: Request, on_delta: OnDelta) -> AssistantMessage:
+        ledger = self._ledger
+        if ledger.budget.held_here:  # asked from inside a request, it would wait for that one
+            return await send(request, on_delta)
+        fixed, sent = setup_tokens(request), self._measure(request)
+        model = self._api.session.resolve_model(request.model)
+        longest = request.max_tokens or longest_reply(model)
+        async with ledger.budget.hold(ledger.priced_as(request), fixed + sent, longest) as allowed:
+            if allowed == longest:
+                reply = await send(request, on_delta)
+            else:
+                reply = await _send_bounded(send, request, on_delta, allowed)
+            ledger.charge(request, reply)
+        ledger.prepaid.append(reply.usage)
+        self._bounded = allowed < longest
+        self._known = max(sent, reply.usage.input - fixed)
+        return reply
+
+    def _measure(self, request: Request) -> int:
+        """The server's count of the request that this one extends, and an estimate of the rest."""
+        known = self._growth.unchanged(request.messages)
+        self._known = (self._known if known else 0) + message_tokens(*request.messages[known:])
+        return self._known
+
+    def own_up_to_cut(self, event: DecideTurnActionEvent) -> Stop | None:
+        if self._bounded and event.reply.stop_reason == "length" and not event.results:
+            detail = "The reply was cut off at the run's limit on tokens or cost."
+            return Stop("limit", detail, failed=True, text=event.reply.text)
+        return None
 
 
-def _reached(limit: str, spent: str = "") -> str:
-    return f"The run reached its limit of {limit}{spent and f', with {spent} spent'}."
+async def _send_bounded(
+    send: StreamFn, request: Request, on_delta: OnDelta, allowed: int
+) -> AssistantMessage:
+    try:
+        return await send(structs.replace(request, max_tokens=allowed), on_delta)
+    except ProviderError as error:
+        if not _is_too_long(error, allowed):
+            raise
+        return await send(request, on_delta)  # the server's own limit is the tighter one
 
 
-def install(api: ExtensionAPI, config: Config) -> None:
-    budget = _Budget(api, config)
-    api.bus.subscribe(RunStartEvent, budget.reset)
-    api.bus.subscribe(SendEvent, budget.judge)
-    if config.max_tokens or config.max_cost:
-        api.bus.subscribe(EntryEvent, budget.receive, scope="tree")
-        api.bus.subscribe(CompletionEvent, budget.receive, scope="tree")
-    if config.max_seconds:
-        _cap_time(api, config.max_seconds)
+def _is_too_long(error: ProviderError, allowed: int) -> bool:
+    """Does the server refuse a reply of this length? It then names the field or the number."""
+    named = re.search(rf"max\w*tokens|\b{allowed}\b", str(error), re.I)
+    return error.status in (400, 422) and bool(named)
+
+
+def _stop_at_the_cap(event: RequestFailedEvent) -> Stop | None:
+    is_cap = isinstance(event.error, CapError)
+    return Stop("limit", str(event.error), failed=True) if is_cap else None
+
+
+def _cap_turns(api: ExtensionAPI, most: int) -> None:
+    turns = 0
+
+    def reset(event: RunStartEvent) -> None:
+        nonlocal turns
+        turns = 0
+
+    def count(event: SendEvent) -> Deny | None:
+        nonlocal turns
+        turns += 1
+        return Deny(reached(f"{most} turn{'s' * (most > 1)}")) if turns > most else None
+
+    api.bus.subscribe(RunStartEvent, reset)
+    api.bus.subscribe(SendEvent, count)
 
 
 def _cap_time(api: ExtensionAPI, seconds: float) -> None:
@@ -118,7 +205,7 @@ def _cap_time(api: ExtensionAPI, seconds: float) -> None:
 
     def begin(event: RunStartEvent) -> None:
         end()
-        stop = Stop("limit", _reached(f"{seconds:g} seconds"), failed=True)
+        stop = Stop("limit", reached(f"{seconds:g} seconds"), failed=True)
         timers.append(asyncio.get_running_loop().call_later(seconds, api.session.interrupt, stop))
 
     def end(event: RunEndEvent | None = None) -> None:

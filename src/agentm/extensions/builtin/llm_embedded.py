@@ -1,15 +1,15 @@
 """Runs a local model inside the process: `embedded/default`, a GGUF file or a Hugging Face repo."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
-from agentm.core.abi.events import DecideTurnActionEvent, RunStartEvent, Stop
+from agentm.core.abi.events import DecideTurnActionEvent, Stop
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.ports import Model, ModelResolver
+from agentm.core.lib.models.repeats import most_repeated
 
 if TYPE_CHECKING:
     from agentm.core.lib.embedded.engine import Engine
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 class Config(Struct, frozen=True):
     """
     Args:
-        max_repeats: End a run when an embedded model has had the same results from the same
-            calls this many times.
+        max_repeats: End a run when an embedded model has had the same result from the same
+            call this many times.
     """
 
     max_repeats: Annotated[int, Meta(ge=2)] = 4
@@ -31,8 +31,6 @@ MANIFEST = ExtensionManifest(
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
-    seen: Counter[int] = Counter()
-
     @cache
     def engine() -> "Engine":
         from agentm.core.lib.embedded.engine import Engine
@@ -43,16 +41,14 @@ def install(api: ExtensionAPI, config: Config) -> None:
         """A small model can go round in circles, and no bill ever ends its run."""
         if not (event.results and event.reply.model.startswith("embedded/")):
             return None
-        calls = tuple((call.name, repr(call.arguments)) for call in event.reply.calls)
-        seen[turn := hash((calls, *(result.text for result in event.results)))] += 1
-        if seen[turn] < config.max_repeats:
+        count, name = most_repeated(api.session, lambda _: True, config.max_repeats)
+        if count < config.max_repeats:
             return None
-        detail = f"The model called {calls[0][0]} {seen[turn]} times with the same result."
+        detail = f"The model called {name} {count} times with the same result."
         return Stop("limit", f"{detail} Try a simpler request or a larger model.", failed=True)
 
     api.register_provider("embedded", lambda request, on_delta: engine().send(request, on_delta))
     api.wrap_port(ModelResolver, lambda inner: Measuring(inner, engine))
-    api.bus.subscribe(RunStartEvent, lambda _: seen.clear())
     api.bus.subscribe(DecideTurnActionEvent, stop_circling)
 
 

@@ -1,12 +1,12 @@
 """What the provider atoms share. The wire's own code loads with the first request."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING
 
-from msgspec import Meta, Struct, structs
+from msgspec import structs
 
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.extension import ExtensionAPI
-from agentm.core.abi.messages import AssistantMessage, Request, ThinkingLevel
+from agentm.core.abi.messages import AssistantMessage, Request
 from agentm.core.abi.ports import Model, OnDelta
 from agentm.core.lib.models.services import SERVICES, WireName
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from agentm.core.lib.wire.client import Client
 
 
-class ProviderConfig(Struct, frozen=True):
+class ProviderConfig(Model, frozen=True, kw_only=True):
     """
     Args:
         model: The id of a model, which becomes the session's default. The other keys describe it.
@@ -29,27 +29,15 @@ class ProviderConfig(Struct, frozen=True):
         headers: More HTTP headers.
         extra_body: More fields for each request, which replace ours of the same name.
         fallbacks: Models to use while this one is rate-limited or down.
-        first_token_timeout: Seconds to wait for a reply to begin (1800).
-        stall_timeout: Seconds to wait for a reply to go on (300).
+        first_token_timeout: Seconds to wait for a reply to begin.
+        stall_timeout: Seconds to wait for a reply to go on.
     """
 
-    model: str | None = None
-    provider: str | None = None
-    base_url: str | None = None
-    api_key: str | None = None
-    api_key_env: str | None = None
-    context_window: Annotated[int, Meta(gt=0)] | None = None
-    max_tokens: Annotated[int, Meta(gt=0)] | None = None
-    thinking: ThinkingLevel | None = None
-    client: Literal["http", "sdk"] | None = None
-    headers: dict[str, str] = {}
-    extra_body: dict[str, Any] = {}
-    fallbacks: tuple[str, ...] = ()
-    first_token_timeout: Annotated[float, Meta(gt=0)] | None = None
-    stall_timeout: Annotated[float, Meta(gt=0)] | None = None
+    model: str = ""
+    provider: str = ""
 
-    def __repr__(self) -> str:  # keeps the key out of tracebacks
-        return f"ProviderConfig(model={self.model!r})"
+
+_UNSET = ProviderConfig()
 
 
 class WireProvider:
@@ -64,11 +52,11 @@ class WireProvider:
         for provider, service in SERVICES.items():
             if service.wire == self._wire:
                 self._api.register_provider(provider, self)
-        given = {key: value for key, value in structs.asdict(config).items() if value}
         if config.model:
-            self._api.register_model(Model(**{"provider": name, **given}))
-        elif given:
-            raise ConfigError(f"llm_{name}'s config has {next(iter(given))} but no model")
+            self._api.register_model(structs.replace(config, provider=config.provider or name))
+        elif config != _UNSET:
+            key = next(k for k, v in structs.asdict(config).items() if v != getattr(_UNSET, k))
+            raise ConfigError(f"llm_{name}'s config has {key} but no model")
 
     async def __call__(self, request: Request, on_delta: OnDelta, /) -> AssistantMessage:
         return await self.send(self._api.session.resolve_model(request.model), request, on_delta)

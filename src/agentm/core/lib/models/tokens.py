@@ -14,12 +14,16 @@ from agentm.core.abi.messages import (
     ToolCall,
     ToolSpec,
 )
+from agentm.core.abi.ports import Model
 from agentm.core.lib.history import Growth
 from agentm.core.lib.json import encode
+from agentm.core.lib.models.services import SERVICES
 
 BYTES_PER_TOKEN = 4
 _IMAGE_TOKENS = 1_600
 _FRAME_TOKENS = 8  # what a chat template puts around a message or a call
+_CLAUDES_REPLY = 32_000  # Messages has no default; every model since Claude 4 takes this one
+_LONGEST_REPLY = 128_000  # that OpenAI's and Anthropic's models can write
 
 
 def estimate_tokens(text: str) -> int:
@@ -48,6 +52,20 @@ def _block_tokens(block: Text | Image | Thinking | ToolCall) -> int:
         case ToolCall():
             return _FRAME_TOKENS + len(encode(block.arguments)) // BYTES_PER_TOKEN
     return estimate_tokens(block.text)
+
+
+def default_max_tokens(model: Model) -> int:
+    """For the Messages wire, where each request must name a length."""
+    return min(_CLAUDES_REPLY, (model.context_window or 1 << 30) // 4)
+
+
+def longest_reply(model: Model) -> int:
+    """The most tokens that a request which names no length can get back."""
+    if model.max_tokens:
+        return model.max_tokens
+    if model.provider in SERVICES and SERVICES[model.provider].wire == "anthropic":
+        return default_max_tokens(model)
+    return min(_LONGEST_REPLY, model.context_window or _LONGEST_REPLY)
 
 
 def window_of(session: Session, *, look_up: bool = False) -> int | None:

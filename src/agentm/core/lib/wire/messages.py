@@ -13,6 +13,7 @@ from agentm.core.abi.messages import (
     ToolCall,
     ToolSpec,
 )
+from agentm.core.lib.models.tokens import default_max_tokens
 from agentm.core.lib.wire.messages_reader import MessagesReader
 from agentm.core.lib.wire.transcript import CALL_IDS, Input, Wire
 
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     )
 
 VERSION = "2026-10-21"
-DEFAULT_MAX_TOKENS = 32_000  # the API has no default; every model since Claude 4 takes this one
 
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576}
 _BEFORE_ADAPTIVE = r"claude-3|-4-[015]\b|-4[-@]20"
@@ -86,11 +86,8 @@ class Messages(Wire):
     def _effort(self, request: Request) -> dict[str, Any]:
         """How long the reply may be, and how much of it the model may think."""
         model, level = self.model, request.thinking or self.model.thinking
-        default = min(
-            DEFAULT_MAX_TOKENS, model.context_window // 4 if model.context_window else 1 << 30
-        )
         limits = [int(each.split()[-1]) for each in self.concessions if each.startswith("at most")]
-        most = min([request.max_tokens or model.max_tokens or default, *limits])
+        most = min([request.max_tokens or model.max_tokens or default_max_tokens(model), *limits])
         if level == "off" and "thinking off" in self.concessions:
             level = "minimal"  # with no level at all, such a model would think hard
         if level in (None, "off"):
