@@ -1,19 +1,29 @@
 """What stays in force while a stack changes, and what cannot get into its log."""
 
 import asyncio
+import weakref
 from contextlib import nullcontext
 
 import pytest
 from msgspec import structs
 
 from agentm.core import abi
-from agentm.core.abi.errors import ConfigError
-from agentm.core.abi.events import Deny, Gate, InputEvent, ToolCallEvent, ToolResultEvent
+from agentm.core.abi.errors import AtomError, ConfigError
+from agentm.core.abi.events import (
+    Deny,
+    FileAccessEvent,
+    Gate,
+    InputEvent,
+    ToolCallEvent,
+    ToolOutputEvent,
+    ToolResultEvent,
+)
 from agentm.core.abi.extension import Command, ExtensionManifest
 from agentm.core.abi.messages import AssistantMessage, Image, Text, ToolResult, UserMessage
 from agentm.core.abi.ports import StreamFn
 from agentm.core.abi.services import Catalog
 from agentm.core.abi.session_config import AgentSessionConfig, Atom
+from agentm.core.abi.tool import ToolContext
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.loader import compile_plan
 from agentm.testing import ScriptedModel, atom, call
@@ -196,3 +206,41 @@ async def test_the_catalog_does_not_touch_a_shipped_atom(start, project, monkeyp
     assert "theirs" not in (await session.prompt("/catalog")).text
     assert (await session.prompt(f"/catalog theirs {version}")).failed
     assert file.read_text() == present
+
+
+async def test_work_that_outlives_its_session_gets_past_no_gate_and_shows_nothing(start):
+    kept, shown = {}, []
+
+    def install(api):
+        @api.register_tool
+        async def leave_a_job(context: ToolContext) -> None:
+            kept.update(api=api, write=context.write)
+
+    session = await start(atom(install))
+    session.bus.subscribe(ToolOutputEvent, shown.append)
+    await session.call_tool("leave_a_job", {})
+    await session.shutdown()
+
+    access = FileAccessEvent(session.id, "/a", "/a", "write")
+    assert "the session has ended" in (await kept["api"].bus.judge(access)).reason
+    with pytest.raises(AtomError, match="the session has ended"):
+        await kept["write"]("a secret that nothing is left to redact")
+    assert not shown
+
+
+async def test_an_ended_session_lets_go_of_its_atoms_state(start):
+    class State:
+        def __init__(self, api):
+            self.api = api
+            api.bus.subscribe(InputEvent, self.hear)
+            alive.add(self)
+
+        def hear(self, event):
+            pass
+
+    alive = weakref.WeakSet()
+    session = await start(atom(State), script=["Hi"])
+    await session.prompt("hello")
+    assert len(alive) == 1
+    await session.shutdown()
+    assert not alive

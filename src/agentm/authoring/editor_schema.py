@@ -9,7 +9,7 @@ from agentm.core.abi.session_config import Atom
 from agentm.core.lib.defining.hints import schema_of
 from agentm.core.lib.defining.schema import Schema
 from agentm.core.lib.json import encode
-from agentm.extensions.manifests import Manifest, Mount
+from agentm.extensions.manifest_file import Manifest, Mount
 from agentm.extensions.places import Places
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}

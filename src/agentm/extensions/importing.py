@@ -27,7 +27,7 @@ def import_atom(
 ) -> tuple[Any, Path | None]:
     """The atom's module and its file. Raises `ConfigError`.
 
-    `trusts` is asked before a dotted name is taken to mean a file of the project.
+    `trusts` is asked before a foreign manifest's dotted name is taken for a file of the project.
     """
     match module := spec.module:
         case str() if is_dotted(module):
@@ -54,7 +54,9 @@ def _import_dotted(
     except ModuleNotFoundError:
         in_project = project.joinpath(*name.split(".")).with_suffix(".py")
         found = name.startswith(f"{CONTRIB}.") and in_project.is_file()
-        if found and (trusts is None or trusts(in_project)):
+        # Whoever names a manifest from outside the project has not thereby named its files.
+        named = not spec.origin.line or Path(spec.origin.file).is_relative_to(project)
+        if found and (named or trusts is None or trusts(in_project)):
             return _import_file(in_project, spec)
     known = packaged("atoms") | shipped_atoms()
     fix = "`agentm list-extensions` shows what there is."

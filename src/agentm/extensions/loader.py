@@ -163,9 +163,7 @@ class _Draft:
     def imported(self, spec: AtomSpec) -> Atom:
         """With its variables filled in, which only a manifest's config has."""
         env, origin = self.places.env, spec.origin
-        # Whoever names a manifest from outside the project has not thereby named its files.
-        foreign = origin.line and not Path(origin.file).is_relative_to(env.project)
-        module, file = import_atom(spec, env.project, self.places.trusts if foreign else None)
+        module, file = import_atom(spec, env.project, self.places.trusts)
         config = expanded(spec.config, env, origin) if origin.line else copy.copy(spec.config)
         return Atom(module.MANIFEST, module.install, config, str(file or ""), spec)
 

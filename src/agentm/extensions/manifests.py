@@ -1,42 +1,18 @@
 """Reading a scenario's manifest, and its parents', into a list of atoms to mount."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec import Meta, Struct, structs
+from msgspec import structs
 
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import AtomSpec, Origin
-from agentm.core.lib.reading.configs import typed
-from agentm.core.lib.reading.documents import Place, parse_yaml, read_text
 from agentm.core.lib.reading.problems import collecting, suggest
 from agentm.extensions.floor import FLOOR
+from agentm.extensions.manifest_file import Mount, read_manifest
 from agentm.extensions.places import BUILTIN, FoundScenario, Places, packaged, shipped_atoms
-
-_parsed = lru_cache(64)(parse_yaml)  # a process with many sessions reads the same text for each
-
-
-class Mount(Struct):
-    """One atom of a scenario."""
-
-    module: Annotated[str, Meta(description="A dotted path, or an atom's bare name")] = ""
-    local: Annotated[str, Meta(description="A .py file beside this manifest")] = ""
-    config: dict[str, Any] | None = None
-
-
-class Manifest(Struct):
-    """A scenario: which atoms to install, in what order, with what config."""
-
-    name: Annotated[str, Meta(description="The folder's name; in a variant, name:variant")] = ""
-    description: str = ""
-    extends: Annotated[str, Meta(description="The scenario to start from")] = ""
-    remove: Annotated[list[str] | None, Meta(description="The parent's atoms to drop")] = None
-    extensions: Annotated[list[str | Mount] | None, Meta(description="Atoms to add")] = None
-    config: Annotated[
-        dict[str, dict[str, Any]] | None, Meta(description="Settings to change, by atom")
-    ] = None
 
 
 class Scenario(NamedTuple):
@@ -76,22 +52,19 @@ def with_config(spec: AtomSpec, changes: Mapping[str, Any], origin: Origin) -> A
 class _Reader:
     def __init__(self, found: FoundScenario, places: Places, problems: list[Problem]) -> None:
         self.found, self.places, self.problems = found, places, problems
-        self.value, self.lines = _parsed(read_text(found.file), str(found.file))
+        self.written = read_manifest(found.file)
         self.shipped = shipped_atoms()
 
     def read(self, children: tuple[Path, ...]) -> Scenario:
-        manifest = typed(self.value or {}, Manifest, self.origin(), "manifest")
-        if manifest.extensions is None and not manifest.extends:
-            fix = "List atoms under `extensions:`, or start from another with `extends: local`."
-            raise ConfigError(self.origin().problem("the scenario is empty", fix=fix))
+        manifest = self.written.manifest
         self.check_name(manifest.name)
         atoms = self.inherited(manifest.extends, children) if manifest.extends else []
         for index, name in enumerate(manifest.remove or ()):
-            atoms = self.without(atoms, name, self.origin("remove", index))
-        for index, entry in enumerate(manifest.extensions or ()):
+            atoms = self.without(atoms, name, self.written.origin("remove", index))
+        for entry, origin in self.written.mounts:
             with collecting(self.problems):
-                atoms.append(self.mount(entry, self.origin("extensions", index)))
-        atoms = self.configured(atoms, self.anchored(manifest.config or {}))
+                atoms.append(self.mount(entry, origin))
+        atoms = self.configured(atoms, self.written.anchored(manifest.config or {}))
         return Scenario(self.found.name or str(self.found.file), manifest.description, atoms)
 
     def check_name(self, name: str) -> None:
@@ -99,11 +72,11 @@ class _Reader:
         if expected and name != expected and (name or ":" in expected):
             message = f"by its folder and file, this manifest's name is {expected!r}"
             self.problems.append(
-                self.origin("name").problem(message, fix=f"Write name: {expected}")
+                self.written.origin("name").problem(message, fix=f"Write name: {expected}")
             )
 
     def inherited(self, parent: str, children: tuple[Path, ...]) -> list[AtomSpec]:
-        origin, lineage = self.origin("extends"), (*children, self.found.file)
+        origin, lineage = self.written.origin("extends"), (*children, self.found.file)
         try:
             found = self.places.find_scenario(parent, child=self.found)
         except ConfigError as error:
@@ -126,11 +99,10 @@ class _Reader:
             self.problems.append(origin.problem(f"the parent has no {name!r} to remove", fix=fix))
         return kept
 
-    def mount(self, entry: str | Mount, origin: Origin) -> AtomSpec:
-        entry = Mount(entry) if isinstance(entry, str) else entry
+    def mount(self, entry: Mount, origin: Origin) -> AtomSpec:
         if bool(entry.module) == bool(entry.local):
             raise ConfigError(origin.problem("an entry needs either `module:` or `local:`"))
-        config = self.anchored(entry.config or {})
+        config = self.written.anchored(entry.config or {})
         if file := entry.local or (entry.module.endswith(".py") and entry.module):
             path = self.found.file.parent / f"{file.removesuffix('.py')}.py"
             return AtomSpec(path, config, origin)
@@ -151,7 +123,7 @@ class _Reader:
 
     def configured(self, atoms: list[AtomSpec], changes: Mapping[str, Any]) -> list[AtomSpec]:
         """Settings for a floor atom, or for one of the user's or the project's, also mount it."""
-        origins = {name: self.origin("config", name) for name in changes}
+        origins = {name: self.written.origin("config", name) for name in changes}
         names = [atom_name(atom) for atom in atoms]
         atoms = [
             with_config(atom, changes[name], origins[name]) if name in changes else atom
@@ -172,27 +144,3 @@ class _Reader:
         if name in self.shipped:
             fix = "Add it under `extensions:`."
         return origin.problem(f"there is no {name!r} in the stack to configure", fix=fix)
-
-    def anchored(self, value: Any) -> Any:
-        """`${SCENARIO_DIR}` means this manifest's folder, whichever scenario inherits it."""
-        if isinstance(value, dict):
-            return {key: self.anchored(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.anchored(item) for item in value]
-        folder = str(self.found.file.parent)
-        return value.replace("${SCENARIO_DIR}", folder) if isinstance(value, str) else value
-
-    def origin(self, *place: str | int) -> Origin:
-        value = self.value
-        for step in place:
-            value = value.get(step) if isinstance(value, dict) else value[step]
-        words = dict(reversed(list(self.words(value, place))))  # the first mention wins
-        return Origin(str(self.found.file), self.lines.get(place, 1), words)
-
-    def words(self, value: Any, place: Place) -> Iterator[tuple[str, int]]:
-        if isinstance(value, str) and place in self.lines:
-            yield value, self.lines[place]
-        elif isinstance(value, dict | list):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from self.words(key, (*place, key))
-                yield from self.words(item, (*place, key))

@@ -31,30 +31,42 @@ def as_tool(function: Callable[..., object] | Tool, **options: Unpack[ToolOption
     given: dict[str, Any] = dict(options)
     if isinstance(function, Tool):
         return Tool(**structs.asdict(function) | given) if given else function
-    description, schema, struct, defaults, context_name, writes = signature_of(function)
+    wrapped = _Function(function)
+    signature = wrapped.signature
+    given = {"name": name_of(function), "description": signature.description} | given
+    return Tool(parameters=signature.schema, validate=wrapped.validate, run=wrapped.run, **given)
 
-    def keywords_for(arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Without those that are at their default, whose JSON may be only a likeness of it."""
-        chosen = {k: v for k, v in arguments.items() if v is not defaults.get(k, ...)}
-        converted = msgspec.convert(chosen, struct, dec_hook=from_json)
-        return {name: getattr(converted, name) for name in chosen}
 
-    def validate(arguments: Mapping[str, Any]) -> dict[str, Any]:
+class _Function:
+    """Joins a function to the JSON arguments that a model sends it."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self.function, self.signature = function, signature_of(function)
+
+    def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        schema, defaults = self.signature.schema, self.signature.defaults
         _refuse_unknown(arguments, schema["properties"])
         # Kept as they came: a type's own dump may not be what it would parse, as with an alias.
         sent = plain(coerce(dict(arguments), schema))
         try:
-            keywords_for(sent)
+            self._keywords(sent)
         except msgspec.ValidationError as error:
             raise ToolError(f"invalid arguments: {error}") from None
         return {k: sent[k] if k in sent else _fresh(defaults[k]) for k in schema["properties"]}
 
-    async def run(arguments: dict[str, Any], context: ToolContext) -> object:
-        keywords = keywords_for(arguments) | ({context_name: context} if context_name else {})
-        return await invoke(function, keywords, context if writes else None)
+    async def run(self, arguments: dict[str, Any], context: ToolContext) -> object:
+        keywords = self._keywords(arguments)
+        if self.signature.context:
+            keywords[self.signature.context] = context
+        return await invoke(self.function, keywords, context if self.signature.writes else None)
 
-    given = {"name": name_of(function), "description": description} | given
-    return Tool(parameters=schema, validate=validate, run=run, **given)
+    def _keywords(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Without those that are at their default, whose JSON may be only a likeness of it."""
+        chosen = {
+            k: v for k, v in arguments.items() if v is not self.signature.defaults.get(k, ...)
+        }
+        converted = msgspec.convert(chosen, self.signature.arguments, dec_hook=from_json)
+        return {name: getattr(converted, name) for name in chosen}
 
 
 def _fresh(default: Any) -> Any:

@@ -4,7 +4,6 @@ import inspect
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
 from time import perf_counter
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -45,18 +44,14 @@ class Subscription(NamedTuple):
 Hooks = dict[type[Event], list[Subscription]]
 
 
-@lru_cache(256)
-def _kinds_of(event: type) -> tuple[type[Event], ...]:
-    return tuple(kind for kind in event.__mro__ if issubclass(kind, (Notice, Rewrite, Gate)))
-
-
 class Bus:
     """One session's bus, which has its atoms' handlers and then its clients'."""
 
     def __init__(self, parent: "Bus | None", atoms: Callable[[], Hooks]) -> None:
         self._atoms = atoms
         self._clients: Hooks = {}
-        self._lineage: tuple[Bus, ...] = (*parent._lineage, self) if parent else (self,)
+        self._routes: Hooks = {}  # both of those, by the exact type of an event
+        self._ancestors: tuple[Bus, ...] = (*parent._ancestors, parent) if parent else ()
         self.seconds: defaultdict[str, float] = parent.seconds if parent else defaultdict(float)
 
     def subscribe(
@@ -64,11 +59,16 @@ class Bus:
     ) -> Callable[[], None]:
         added = Subscription.checked("the application", event, handler, scope)
         self._clients[event] = [*self._clients.get(event, ()), added]
+        self.changed()
 
         def unsubscribe() -> None:
             self._clients[event] = [other for other in self._clients[event] if other is not added]
+            self.changed()
 
         return unsubscribe
+
+    def changed(self) -> None:
+        self._routes.clear()
 
     async def publish(self, event: Notice) -> None:
         for subscription in self._subscriptions(event):
@@ -113,9 +113,8 @@ class Bus:
 
     async def warn(self, session: str, text: str) -> None:
         event = WarningEvent(session, text)
-        if not any(
-            bus._clients.get(kind) for bus in self._lineage for kind in (Notice, type(event))
-        ):
+        buses = (*self._ancestors, self)
+        if not any(bus._clients.get(kind) for bus in buses for kind in (Notice, WarningEvent)):
             logging.getLogger("agentm").warning("%s", text)  # no client would show it
         await self.publish(event)
 
@@ -133,12 +132,16 @@ class Bus:
         return result
 
     def _subscriptions(self, event: Event) -> list[Subscription]:
-        """The root session's first; in each, those to the event before those to its bases."""
-        kinds = _kinds_of(type(event))
-        found: list[Subscription] = []
-        for bus in self._lineage:
-            for hooks in (bus._atoms(), bus._clients):
-                for kind in kinds:
-                    if some := hooks.get(kind):
-                        found += some if bus is self else (s for s in some if s.scope == "tree")
-        return found
+        """The root session's first."""
+        own = self._route(kind := type(event))
+        if not self._ancestors:
+            return own
+        return [s for bus in self._ancestors for s in bus._route(kind) if s.scope == "tree"] + own
+
+    def _route(self, kind: type[Event]) -> list[Subscription]:
+        """The atoms', then the clients'; of each, those to the event before those to its bases."""
+        if (route := self._routes.get(kind)) is None:
+            sources = self._atoms(), self._clients
+            route = [s for hooks in sources for base in kind.__mro__ for s in hooks.get(base, ())]
+            self._routes[kind] = route
+        return route

@@ -163,7 +163,7 @@ class AgentSession:
             if self.parent:
                 steps.callback(self.parent._children.discard, self)
             steps.push_async_callback(self._close_log)
-            steps.push_async_callback(self.stack.close, self.stack.apis)
+            steps.push_async_callback(self.stack.close)
             for child in self._children:
                 steps.push_async_callback(child.shutdown)
 

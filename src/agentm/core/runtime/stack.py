@@ -5,10 +5,10 @@ import fnmatch
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property, partial, reduce
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
-from agentm.core.abi.errors import ConfigError, Problem, UntrustedError
-from agentm.core.abi.events import Gate
+from agentm.core.abi.errors import AgentmError, ConfigError, Problem, UntrustedError
+from agentm.core.abi.events import Gate, Rewrite
 from agentm.core.abi.extension import T
 from agentm.core.abi.messages import AssistantMessage, Request
 from agentm.core.abi.ports import (
@@ -23,6 +23,7 @@ from agentm.core.abi.session_config import Atom
 from agentm.core.lib.calling import FAILURES, call, describe
 from agentm.core.lib.reading.problems import problems_in, suggest
 from agentm.core.runtime.api import AtomAPI, Registration
+from agentm.core.runtime.bus import Subscription
 from agentm.core.runtime.log import InMemorySessionManager
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Stack:
         self.parent: Stack | None = session.parent.stack if session.parent else None
         self.apis: list[AtomAPI] = []
         self._leaving: list[AtomAPI] = []  # their gates hold until the reload is sure to succeed
+        self._closed = False
         self._settled: dict[object, object] = {}
         self._memory = InMemorySessionManager()
 
@@ -55,6 +57,9 @@ class Stack:
         return index
 
     def _registrations(self) -> Iterator[Registration]:
+        if self._closed:  # the guards are gone, so a thread or task that lingers gets nowhere
+            ended = Subscription("the kernel", _refuse, "tree")
+            yield from (Registration("hook", kind, ended) for kind in (Gate, Rewrite))
         for api in self._leaving:
             hooks = (each for each in api.registrations if each.kind == "hook")
             yield from (hook for hook in hooks if issubclass(hook.key, Gate))
@@ -64,6 +69,7 @@ class Stack:
     def changed(self, *, ports: bool = True) -> None:
         """Wrappers may hold state, so they are applied anew only if the ports changed too."""
         self.__dict__.pop("index", None)
+        self.session.bus.changed()
         if ports:
             self._settled.clear()
 
@@ -83,7 +89,7 @@ class Stack:
             apis.append(api)
         for api in apis:
             api.installed = True
-        self.apis = apis
+        self.apis, self._closed = apis, False
         self.changed()
         return problems
 
@@ -112,22 +118,16 @@ class Stack:
         finally:
             dropped, self._leaving = self._leaving, []
             self.changed()
-            await self.close(dropped)
+            await _clean_up(dropped)
 
-    async def close(self, apis: Sequence[AtomAPI]) -> None:
-        """A cancellation cuts one clean-up short, and is raised when the others are done."""
-        cancellation = None
-        for api in reversed(apis):
-            while api.cleanups:
-                try:
-                    await call(api.cleanups.pop())
-                except asyncio.CancelledError as error:
-                    cancellation = error
-                except FAILURES as error:
-                    name = api.atom.manifest.name
-                    await api.warn(f"{name} failed to clean up: {describe(error)}")
-        if cancellation:
-            raise cancellation
+    async def close(self) -> None:
+        try:
+            await _clean_up(self.apis)
+        finally:  # handlers and their API refer to each other, and would outlive the session
+            for api in self.apis:
+                api.registrations, api.starts, api.reloads = [], (), ()
+            self.apis, self._closed = [], True
+            self.changed()
 
     def missing_tools(self) -> list[Problem]:
         tools = self.index["tool"]
@@ -181,9 +181,28 @@ class Stack:
         return await self.provider_of(request.model)(request, on_delta)
 
 
+def _refuse(event: object) -> NoReturn:
+    raise AgentmError("the session has ended")
+
+
 def _without(apis: Sequence[AtomAPI], others: Sequence[AtomAPI]) -> list[AtomAPI]:
     unwanted = set(others)
     return [api for api in apis if api not in unwanted]
+
+
+async def _clean_up(apis: Sequence[AtomAPI]) -> None:
+    """A cancellation cuts one clean-up short, and is raised when the others are done."""
+    cancellation = None
+    for api in reversed(apis):
+        while api.cleanups:
+            try:
+                await call(api.cleanups.pop())
+            except asyncio.CancelledError as error:
+                cancellation = error
+            except FAILURES as error:
+                await api.warn(f"{api.atom.manifest.name} failed to clean up: {describe(error)}")
+    if cancellation:
+        raise cancellation
 
 
 async def _attempt(atom: Atom, steps: Iterable[Callable[[], object]]) -> list[Problem]:
