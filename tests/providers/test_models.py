@@ -101,7 +101,6 @@ async def test_each_service_needs_no_profile(serve, connect, env, name):
         ("gpt-4o", "openai/gpt-4o"),
         ("llama.cpp/x", "llamacpp/x"),
         ("OpenAI/GPT", "openai/GPT"),
-        ("Mine/x/y", "Mine/x/y"),
     ],
 )
 async def test_other_names(start, env, name, meant):

@@ -52,7 +52,6 @@ async def prepare(arm: Arm, cwd: Path, trust: bool | None) -> Prepared:
     async with _installed(plan) as session:
         stack = session.stack
         name = arm.model or stack.default_model()
-        stack.provider_of(name)
         model = stack.resolve_model(name)
     facts = (model.provider, model.model, model.thinking, model.max_tokens, model.extra_body)
     atoms = [(a.manifest.name, a.manifest.version, a.config, _source(a)) for a in plan.atoms]

@@ -1,6 +1,6 @@
 """An atom's side of the contract: its manifest, and the API that `install` is given."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, Unpack, overload
@@ -112,10 +112,15 @@ class Session(Protocol):
     @property
     def commands(self) -> Mapping[str, Command]: ...
 
+    @property
+    def providers(self) -> Collection[str]:
+        """The names of those registered here or by an ancestor."""
+
     def notes(self, topic: str) -> Sequence[Any]:
         """The data of this branch's notes on a topic, oldest first."""
 
-    def resolve_model(self, name: str) -> Model: ...
+    def resolve_model(self, name: str) -> Model:
+        """Raises `ConfigError` unless a registered provider serves it."""
 
     async def set_model(self, name: str, thinking: ThinkingLevel | None = None) -> None: ...
 

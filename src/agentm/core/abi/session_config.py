@@ -51,6 +51,7 @@ class AgentSessionConfig(Struct, frozen=True, kw_only=True):
     persist: bool = False  # store the log on disk, unless an atom names another store
     guest: bool = False  # it serves someone else, so it is never the user's latest session
     trust: bool | None = None  # the project's own code: run it, skip it, or as was decided
+    tools_below: Sequence[str] = ()  # of the agents that its tools run, which rules may name too
     approver: Approver | None = None
     user: User | None = None
 

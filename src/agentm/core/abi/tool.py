@@ -16,6 +16,7 @@ class ToolContext(Struct, frozen=True):
 
     call_id: str
     write: Callable[[str], Awaitable[None]]  # shows live output to the user
+    paths: Mapping[str, str] = {}  # each declared path, to the file that the gates judged
 
 
 class ToolOptions(TypedDict, total=False):

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import structs
@@ -41,6 +41,7 @@ _UNKNOWN = (
 class _Admitted(NamedTuple):
     tool: Tool
     arguments: dict[str, Any]
+    paths: dict[str, str]
     asks: tuple[Ask, ...]
 
 
@@ -88,26 +89,35 @@ async def _admit(session: "AgentSession", call: ToolCall) -> _Admitted | ToolRes
             raise ToolError(call.defect)
         arguments = tool.validate(call.arguments)
         event = ToolCallEvent(session.id, call.id, call.name, freeze(arguments), tool)
-        questions = [question async for question in _questions(session, event)]
+        paths = await _resolved_paths(session, event)
     except FAILURES as error:
         return _failure("invalid", f"The call was not run: {describe(error)}")
     asks: tuple[Ask, ...] = ()
-    for question in questions:
+    for question in _questions(session, event, paths):
         if isinstance(verdict := await session.bus.judge(question), Deny):
             return _failure("refused", f"Refused: {verdict.reason}")
         asks += verdict
-    return (asks and await _seek_approval(session, event, asks)) or _Admitted(tool, arguments, asks)
+    refusal = asks and await _seek_approval(session, event, asks)
+    return refusal or _Admitted(tool, arguments, paths, asks)
 
 
-async def _questions(session: "AgentSession", event: ToolCallEvent) -> AsyncIterator[Gate]:
-    yield event
-    effect: Effect = "read" if set(event.tool.effects) == {"read"} else "write"
+async def _resolved_paths(session: "AgentSession", event: ToolCallEvent) -> dict[str, str]:
+    paths = {}
     for parameter in event.tool.paths:
         value = event.arguments.get(parameter)
         for path in value if isinstance(value, tuple) else [] if value is None else [value]:
-            resolved = await session.stack.port(Operations).files.resolve(path)
-            named = os.path.normpath(os.path.join(session.cwd, os.path.expanduser(path)))
-            yield FileAccessEvent(session.id, resolved, named, effect)
+            paths[path] = await session.stack.port(Operations).files.resolve(path)
+    return paths
+
+
+def _questions(
+    session: "AgentSession", event: ToolCallEvent, paths: dict[str, str]
+) -> Iterator[Gate]:
+    yield event
+    effect: Effect = "read" if set(event.tool.effects) == {"read"} else "write"
+    for path, resolved in paths.items():
+        named = os.path.normpath(os.path.join(session.cwd, os.path.expanduser(path)))
+        yield FileAccessEvent(session.id, resolved, named, effect)
 
 
 async def _seek_approval(
@@ -149,7 +159,7 @@ async def _answer(
 
 
 async def _run(session: "AgentSession", call: ToolCall, admitted: _Admitted) -> ToolResult:
-    tool, arguments, asks = admitted
+    tool, arguments, paths, asks = admitted
 
     async def write(text: str) -> None:
         if text := (await session.bus.rewrite(ToolWriteEvent(session.id, call.id, text))).text:
@@ -162,7 +172,7 @@ async def _run(session: "AgentSession", call: ToolCall, admitted: _Admitted) -> 
             for each in session.lineage:  # a parent that lost its call would delegate it again
                 await each.log.stored.sync()
         try:
-            return as_result(await tool.run(arguments, ToolContext(call.id, write)))
+            return as_result(await tool.run(arguments, ToolContext(call.id, write, paths)))
         except StorageError:
             raise
         except asyncio.CancelledError:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial, reduce
 from typing import Any, Self
@@ -91,7 +91,7 @@ class AgentSession:
             await self.open_log()
             self._choose_model()
             await self.stack.start()
-            self.stack.provider_of(self.model or self.stack.default_model())
+            self.resolve_model(self.model)
         except BaseException:
             await self.shutdown()
             raise
@@ -155,7 +155,7 @@ class AgentSession:
                 self.config.model or (logged and logged.model) or self.stack.default_model()
             )
         if self.model:
-            self.stack.provider_of(self.model)
+            self.stack.resolve_model(self.model)
 
     async def shutdown(self) -> None:
         await self.runner.close()
@@ -271,11 +271,15 @@ class AgentSession:
         async with self.root.asking:
             return await user(question) if (user := self.root.config.user) else None
 
+    @property
+    def providers(self) -> Collection[str]:
+        return self.stack.providers.keys()
+
     def resolve_model(self, name: str) -> Model:
         return self.stack.resolve_model(name or self.stack.default_model())
 
     async def set_model(self, name: str, thinking: ThinkingLevel | None = None) -> None:
-        self.stack.provider_of(name)
+        self.stack.resolve_model(name)
         await self.append(ModelChoice(name, thinking))
         self.model, self.thinking = name, thinking
 

@@ -3,7 +3,7 @@
 import asyncio
 import fnmatch
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -130,7 +130,7 @@ class Stack:
             self.changed()
 
     def missing_tools(self) -> list[Problem]:
-        tools = self.index["tool"]
+        tools = [*self.index["tool"], *self.session.config.tools_below]
         return [
             api.atom.spec.origin.problem(
                 f"{api.atom.manifest.name}: there is no tool {name!r}",
@@ -154,19 +154,22 @@ class Stack:
     def default_model(self) -> str:
         return next(reversed(self.index["model"]), None) or self.port(ModelResolver).default()
 
-    def resolve_model(self, name: str) -> Model:
-        if self.parent and name not in self.index["model"]:
-            return self.parent.resolve_model(name)
-        return self.port(ModelResolver).resolve(self.index["model"].get(name, name))
+    @property
+    def providers(self) -> Mapping[str, StreamFn]:
+        own = self.index["provider"]
+        return {**self.parent.providers, **own} if self.parent else own
 
-    def provider_of(self, model: str) -> StreamFn:
-        name, providers = self.resolve_model(model).provider, self.index["provider"]
-        if name in providers:
-            return cast(StreamFn, providers[name])
-        if self.parent:
-            return self.parent.provider_of(model)
-        fix = suggest(name, providers)
-        raise ConfigError(Problem(f"model {model!r}: there is no provider {name!r}", fix=fix))
+    def resolve_model(self, name: str) -> Model:
+        model = self._look_up(name)
+        if model.provider not in self.providers:
+            message = f"model {name!r}: there is no provider {model.provider!r}"
+            raise ConfigError(Problem(message, fix=suggest(model.provider, self.providers)))
+        return model
+
+    def _look_up(self, name: str) -> Model:
+        if self.parent and name not in self.index["model"]:
+            return self.parent._look_up(name)
+        return self.port(ModelResolver).resolve(self.index["model"].get(name, name))
 
     def _default(self, port: Any) -> object:
         if port is StreamFn and (self.index["provider"] or not self.parent):
@@ -178,7 +181,7 @@ class Stack:
         raise ConfigError(f"no atom in this stack provides {port.__name__}")
 
     async def _route(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
-        return await self.provider_of(request.model)(request, on_delta)
+        return await self.providers[self.resolve_model(request.model).provider](request, on_delta)
 
 
 def _refuse(event: object) -> NoReturn:

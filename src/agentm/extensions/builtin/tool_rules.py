@@ -4,6 +4,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.events import Ask, Deny, ToolCallEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.lib.tools import serialized
@@ -43,6 +44,9 @@ def _serialize(api: ExtensionAPI, patterns: tuple[str, ...]) -> None:
     originals = {}
 
     def wrap_tools() -> None:
+        for name in api.session.config.tools_below:
+            if name not in api.session.tools and _matches(name, patterns):
+                raise ConfigError(f"{name!r} is a specialist's tool: serialise it there")
         # A lock for each name, so that sessions whose lists only overlap still take turns.
         tools = [tool for name, tool in api.session.tools.items() if _matches(name, patterns)]
         for tool in tools:
