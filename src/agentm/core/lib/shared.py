@@ -33,8 +33,8 @@ async def borrow(
     resource = _resources.get(key) or _resources.setdefault(key, _Resource())
 
     async def release() -> None:
-        resource.users.remove(user)
-        if not resource.users:
+        resource.users.discard(user)  # already gone, if a finaliser is closing its session
+        if not resource.users and _resources.get(key) is resource:
             del _resources[key]
             await resource.exits.aclose()
 
