@@ -10,11 +10,14 @@ import pytest
 
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.ports import Operations
+from agentm.extensions.environment import set_trust
 from agentm.testing import call
 from agentm.testing.operations import OperationsConformance
 from support.agents import Cast, add_agent, delegate
-from support.command import write
+from support.command import AGENTM, write
 from support.counterparts import program
+from support.server import Server
+from support.waiting import eventually
 
 pytestmark = pytest.mark.counterpart
 
@@ -36,6 +39,10 @@ async def bash(session, command):
 def git(folder, *words):
     identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
     subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True)
+
+
+def listing(folder):
+    return {path for path in folder.rglob("*") if ".agentm" not in path.parts}
 
 
 class TestConformance(OperationsConformance):
@@ -107,6 +114,42 @@ async def test_what_is_loaded_later_cannot_be_planted(guarded, scenario, project
         assert (
             await session.call_tool("write", {"path": path, "content": ""})
         ).outcome == "refused"
+
+
+async def test_what_would_run_is_never_live(guarded, scenario, project, home):
+    git(project, "init")
+    git(project, "config", "core.hooksPath", "tools/hooks")
+    git(project, "config", "include.path", "../local.gitconfig")
+    set_trust(project, home, True)
+    before = listing(project)
+    session = await guarded(scenario=scenario)
+    absent = [
+        *(".git/commondir", ".git/config.worktree", "tools/hooks/pre-commit", "local.gitconfig"),
+        *(".agentm/atoms/a.py", ".mcp.json", ".env", "scenarios/a.yaml", "contrib/scenarios/a"),
+    ]
+    plant = "rm -rf $f; mkdir -p $(dirname $f); echo x > $f && echo planted $f"
+    result = await bash(session, f"for f in {' '.join(absent)}; do {plant}; done")
+    assert "planted" not in result.text
+    assert (await bash(session, "git add -An")).text == "add 'local.gitconfig'\n"
+    assert listing(project) == before
+
+
+def test_a_killed_agent_leaves_nothing_planted(scenario, project):
+    git(project, "init")
+    plant = "git init -q sub; echo x > AGENTS.md; touch began; sleep 60"
+    with Server(call("bash", command=plant)) as server:
+        command, env = [*AGENTM, "--scenario", scenario, "-p", "go"], os.environ | server.env()
+        with subprocess.Popen(command, cwd=project, env=env, stdin=subprocess.DEVNULL) as process:
+            try:
+                eventually((project / "began").exists)
+            finally:
+                process.kill()
+    eventually(lambda: not any((project / name).exists() for name in ("sub/.git", "AGENTS.md")))
+    assert (project / "AGENTS.md.from-sandbox").read_text() == "x\n"
+    if scenario == "sandbox":  # a container may live on, so its placeholders stay
+        left = {".git", "AGENTS.md.from-sandbox", "began", "sub"}
+        eventually(lambda: set(os.listdir(project)) - {".agentm"} == left)
+        eventually(lambda: not (project / ".git/commondir").exists())
 
 
 async def test_a_link_leads_nothing_in_or_out(guarded, scenario, project, tmp_path):

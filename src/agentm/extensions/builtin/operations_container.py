@@ -57,6 +57,7 @@ _OPTIONS = (
 class _Client:
     system = ()
     ripgrep = "rg"
+    mortal = False
 
     def __init__(self, session: Session, config: Config) -> None:
         self._session, self._config = session, config

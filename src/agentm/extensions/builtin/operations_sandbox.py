@@ -36,6 +36,7 @@ _INIT = ("--as-pid-1", "/bin/sh", "-c", '"$@"; exit', "sh")
 
 
 class _Bubblewrap:
+    mortal = True
     fix = (
         "bubblewrap needs Linux with user namespaces: see docs/sandbox.md. "
         "Where there are none, use --scenario sandbox:container."

@@ -1,6 +1,6 @@
 """Guarding the paths that do not exist yet, since no mount can.
 
-Names that begin with a dot are held by an empty folder while commands run. Anything else that
+Those that are known by name are held by a placeholder while commands run. Anything else that
 appears where git or agentm would load it is renamed, which loses nothing.
 """
 
@@ -8,68 +8,92 @@ import fcntl
 import os
 import stat
 import threading
-from contextlib import suppress
+import time
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import count
 
+from agentm.core.lib.confining import placeholders
 from agentm.core.lib.confining.layout import Layout, Mounts
+from agentm.core.lib.confining.successor import Successor
 
 SET_ASIDE = ".from-sandbox"
-_PLACEHOLDER = 0o1755  # the sticky bit tells ours, even one that a killed process left
+_DYING_SECONDS = 1.5  # by when the reaper has killed every command
+
+Known = dict[str, str | None]  # each guarded path, and its target if it is a link
 
 
 class Keeper:
-    """Its methods block. Each `enter` is followed by one `leave`."""
+    """Its methods block. Each `enter` is followed by one `leave`.
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
+    `mortal` says that commands surely die with this process, which a container may not.
+    """
+
+    def __init__(self, layout: Layout, *, mortal: bool) -> None:
+        self.layout, self._mortal = layout, mortal
         self._lock = threading.Lock()
         self._running = 0
-        self._project: int | None = None
-        self._known: dict[str, str | None] = {}  # each guarded path, and its target if a link
+        self._watch: ExitStack | None = None  # while any command runs
+        self._known: Known = {}
         self._notes: list[str] = []
 
     def enter(self) -> Mounts:
         with self._lock:
             self._running += 1
-            if self._project is not None:
-                return self.layout.mounts(self._sweep())
-            # Removing a placeholder would undo its mount in another session's sandbox.
-            project = os.open(self.layout.project, os.O_RDONLY)
-            try:
-                fcntl.flock(project, fcntl.LOCK_SH)
-                for path in self.layout.reserved():
-                    with suppress(FileExistsError, PermissionError):
-                        os.mkdir(path, _PLACEHOLDER)
-                guarded = self.layout.guarded()
-            except BaseException:
-                os.close(project)
-                raise
-            self._project = project
-            self._known = dict.fromkeys(guarded)
-            for link in filter(self.layout.is_loaded, filter(os.path.islink, guarded)):
-                self._known[link] = os.readlink(link)
-            return self.layout.mounts(guarded)
+            return self.layout.mounts(self._sweep() if self._watch else self._begin())
 
     def leave(self) -> list[str]:
         """Returns a sentence for each path that was set aside."""
         with self._lock:
             self._running -= 1
-            if (project := self._project) is None:
+            if not (watch := self._watch):
                 return []
             try:
                 self._sweep()
             finally:
                 if not self._running:
-                    self._project = None
-                    self._release(project)
+                    self._watch = None
+                    watch.close()
             notes, self._notes = self._notes, []
             return notes
+
+    def _begin(self) -> Mounts:
+        with ExitStack() as watch:
+            watch.callback(self._release)
+            watch.callback(os.close, project := os.open(self.layout.project, os.O_RDONLY))
+            fcntl.flock(project, fcntl.LOCK_SH)
+            for path, kind in self.layout.reserved().items():
+                # In another folder, a scenario is loaded only once a person has agreed.
+                if kind != "socket" or self.layout.may_be_trusted:
+                    placeholders.hold(path, kind)
+            guarded = self.layout.guarded()
+            self._known = dict.fromkeys(guarded)
+            for link in filter(self.layout.is_loaded, filter(os.path.islink, guarded)):
+                self._known[link] = os.readlink(link)
+            successor = Successor(partial(self._finish, self.layout, self._known, self._mortal))
+            watch.callback(successor.dismiss)
+            self._watch = watch.pop_all()
+        return guarded
+
+    @classmethod
+    def _finish(cls, layout: Layout, known: Known, mortal: bool) -> None:
+        """What `leave` would have done, had agentm not been killed."""
+        keeper = cls(layout, mortal=mortal)
+        keeper._known = known
+        with suppress(OSError):  # a command may still be changing things
+            keeper._sweep()
+        time.sleep(_DYING_SECONDS)
+        keeper._sweep()
+        if mortal:
+            keeper._release()
 
     def _sweep(self) -> Mounts:
         guarded = self.layout.guarded()
         for path in sorted(guarded):
-            new = path not in self._known and self.layout.is_loaded(path)
-            if new and not self._is_inside_known(path) and os.path.lexists(path):
+            if path in self._known or not self.layout.is_loaded(path):
+                continue
+            harmless = self._is_inside_known(path) or placeholders.is_placeholder(path)
+            if os.path.lexists(path) and not harmless:
                 self._set_aside(path)
         for link, target in self._known.items():
             folder = os.path.dirname(link)
@@ -98,14 +122,13 @@ class Keeper:
         name = os.path.relpath(path, self.layout.project)
         self._notes.append(f"The sandbox protects {name}, so it is now {name}{aside[len(path) :]}.")
 
-    def _release(self, project: int) -> None:
+    def _release(self) -> None:
+        """Removing a placeholder would undo its mount in another session's sandbox."""
+        project = os.open(self.layout.project, os.O_RDONLY)
         try:
             fcntl.flock(project, fcntl.LOCK_EX | fcntl.LOCK_NB)
             for path in self.layout.reserved():
-                with suppress(OSError):
-                    if (mode := os.lstat(path).st_mode) & stat.S_ISVTX:
-                        os.chmod(path, mode & 0o777)  # it stays if something was put in it
-                        os.rmdir(path)
+                placeholders.release(path, self.layout.project)
         except BlockingIOError:
             pass  # the last session to finish removes them
         finally:

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.extension import Session
 from agentm.core.lib.confining import Bounds
+from agentm.core.lib.confining.placeholders import Kind
 from agentm.core.lib.guarding.guarded_paths import LOADED, GuardedPaths, is_within
 from agentm.core.lib.guarding.path_rules import PathRule
 from agentm.core.lib.guarding.rules import Rule
@@ -40,7 +41,8 @@ class Layout:
     def __init__(
         self, session: Session, bounds: Bounds, rules: Sequence[Rule], system: Sequence[str]
     ) -> None:
-        self.project, self.rules, self._session = str(session.cwd), rules, session
+        self.project, self.rules = str(session.cwd), rules
+        self.may_be_trusted = session.env.trust is not None  # False may hold for this run alone
         self._paths = GuardedPaths(session, bounds.hidden, (".husky", *bounds.protected))
         denials = (rule for rule in rules if rule.verdict == "deny" and rule.on_paths)
         self._denials = [PathRule(rule, self.project) for rule in denials]
@@ -57,6 +59,9 @@ class Layout:
                 )
             if not os.path.exists(folder):
                 raise ConfigError(f"the sandbox cannot make {folder} writable: it does not exist")
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_listings": {}}
 
     def refusal(self, path: str, named: str, *, writes: bool) -> str:
         """Why a file tool cannot do this. The mounts would stop it too, but explain nothing."""
@@ -112,10 +117,17 @@ class Layout:
                 mounts[path] = wanted[path]
         return dict(sorted(mounts.items()))
 
-    def reserved(self) -> list[str]:
-        """Folders to hold while they do not exist. A name that `ls` shows would be in the way."""
-        names = [f"{self.project}/{name}" for name in LOADED if name[0] == "."]
-        return names + [f"{folder}/hooks" for folder in self._git_dirs[-1:]]
+    def reserved(self) -> dict[str, Kind]:
+        """What would be run if it existed. Instructions are not, and `ls` would show them."""
+        kinds: dict[str, Kind] = {
+            name: "folder" if name[0] == "." else "socket" for name in LOADED if name[-3:] != ".md"
+        }
+        for folder in self._git_dirs:
+            kinds |= {f"{folder}/commondir": "commondir", f"{folder}/config.worktree": "config"}
+        for folder in self._git_dirs[-1:]:
+            kinds[f"{folder}/hooks"] = "folder"
+        real = {self._real(path): kind for path, kind in (kinds | self._git_loads).items()}
+        return {path: kind for path, kind in real.items() if _access(self._roots, path) == "write"}
 
     @cached_property
     def _roots(self) -> Mounts:
@@ -134,15 +146,19 @@ class Layout:
         return list(map(self._real, self._git("rev-parse", "--git-dir", "--git-common-dir")))
 
     @cached_property
-    def _git_loads(self) -> list[str]:
+    def _git_loads(self) -> dict[str, Kind]:
         """`core.hooksPath`, and the files that git's configuration includes."""
-        found = self._git("rev-parse", "--git-path", "hooks")
+        hooks = self._git("rev-parse", "--git-path", "hooks")
+        found: dict[str, Kind] = dict.fromkeys(hooks, "folder")
         for line in self._git("config", "--show-origin", "--get-regexp", r"^include.*\.path$"):
             if include := re.fullmatch(r"file:(.*)\t.*?\.path (.*)", line):
                 folder = os.path.dirname(include[1])
-                found.append(os.path.join(folder, os.path.expanduser(include[2])))
-        spelt = [os.path.normpath(os.path.join(self.project, path)) for path in found]
-        return [*spelt, *map(os.path.realpath, spelt)]
+                found[os.path.join(folder, os.path.expanduser(include[2]))] = "config"
+        return {
+            spelling(os.path.join(self.project, path)): kind
+            for path, kind in found.items()
+            for spelling in (os.path.normpath, os.path.realpath)
+        }
 
     def _git(self, *arguments: str) -> list[str]:
         if not (git := trusted_program("git", *self.writable)):

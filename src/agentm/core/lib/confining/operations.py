@@ -58,6 +58,7 @@ class Engine(Protocol):
     """The program that builds a sandbox."""
 
     fix: str  # what to do if it cannot start
+    mortal: bool  # its commands surely die with this process
 
     @property
     def system(self) -> Sequence[str]:
@@ -150,9 +151,8 @@ class Sandbox:
     def _kept(self) -> Keeper:
         rules = self._api.get_port(Permissions)()
         if not self._keeper or self._keeper.layout.rules != rules:  # after a reload
-            self._keeper = Keeper(
-                Layout(self._api.session, self._bounds, rules, self._engine.system)
-            )
+            layout = Layout(self._api.session, self._bounds, rules, self._engine.system)
+            self._keeper = Keeper(layout, mortal=self._engine.mortal)
         return self._keeper
 
     @cached_property

@@ -38,6 +38,10 @@ class GuardedPaths:
         self._session, self._project = session, os.path.join(session.cwd, "")
         self._secret, self._protected = SECRET + secret, PROTECTED + protected
 
+    def __getstate__(self) -> dict[str, object]:
+        """For another process, which has no session to ask."""
+        return vars(self) | {"own_places": self.own_places, "_home": self._home, "_session": None}
+
     def is_outside(self, path: str) -> bool:
         return not (path + "/").startswith(self._project)
 

@@ -1,0 +1,58 @@
+"""Harmless stand-ins for guarded paths that do not exist, since a mount needs something to cover.
+
+Each can be told from the user's own files, also by a process that did not make it.
+"""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+# Git sees neither an empty folder nor a socket. A build tool may take a folder for a package.
+Kind = Literal["folder", "socket", "config", "commondir"]
+
+_CONTENT = {"config": b"# Holds this name while agentm's sandbox runs.\n", "commondir": b"././\n"}
+
+
+def hold(path: str, kind: Kind) -> None:
+    """Where that cannot be done, whatever a command makes there is set aside."""
+    missing = [each for each in (Path(path), *Path(path).parents) if not os.path.lexists(each)]
+    with suppress(OSError):
+        for each in reversed(missing):
+            if kind == "socket":
+                return os.mknod(each, stat.S_IFSOCK | stat.S_ISVTX)
+            if kind == "folder" or each != missing[0]:
+                os.mkdir(each, 0o755 | stat.S_ISVTX)
+            else:
+                _create(path, _CONTENT[kind])
+
+
+def is_placeholder(path: str) -> bool:
+    with suppress(OSError):
+        status = os.lstat(path)
+        if stat.S_ISREG(status.st_mode):
+            return status.st_size < 100 and Path(path).read_bytes() in _CONTENT.values()
+        if status.st_mode & stat.S_ISVTX and not status.st_mode & stat.S_IWOTH:  # unlike /tmp
+            return stat.S_ISSOCK(status.st_mode) or not os.listdir(path)
+    return False
+
+
+def release(path: str, root: str) -> None:
+    """Remove it with the folders that were made for it, but nothing that was put in them."""
+    for each in (Path(path), *Path(path).parents):
+        if str(each) == root:
+            break
+        if is_placeholder(str(each)):
+            with suppress(OSError):
+                each.rmdir() if each.is_dir() else each.unlink()
+
+
+def _create(path: str, content: bytes) -> None:
+    """Whole at once, since git stops at an empty `commondir`."""
+    draft = Path(f"{path}.{os.urandom(4).hex()}")
+    try:
+        draft.write_bytes(content)
+        os.link(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
