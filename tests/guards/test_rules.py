@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from agentm.core.abi.errors import ConfigError
 from agentm.core.lib.guarding.approving import EXPLAIN, YES
 from agentm.core.lib.guarding.command_rules import fits
+from agentm.core.lib.guarding.path_rules import PathRule, fitting
+from agentm.core.lib.guarding.rules import Rule, RuleBook
 from agentm.core.lib.guarding.shell_syntax import Script
-from agentm.testing import call
+from agentm.testing import ScriptedModel, call
 from support.agents import Cast, add_agent, delegate, tools_of
 from support.command import agentm, write
 from support.server import Server
@@ -201,3 +203,24 @@ async def test_limits_bind_a_whole_tree(guarded, project, isolation, read_only):
     assert found == ["refused", "refused", "refused" if read_only else "ok"]
     assert ("write" in tools_of(cast.sent("worker")[0])) != read_only
     assert not (project / "m").exists()
+
+
+PARTS = st.sampled_from(["a", "B", "b.c", "é", "*", "**", "*.c", "?", "[ab]", "a*", "..", "."])
+NAMES = st.lists(st.sampled_from(["a", "A", "b", "B", "b.c", "é", "e\u0301"]), min_size=1)
+
+
+@given(st.sampled_from(["", "/", "/p/", "./"]), st.lists(PARTS, min_size=1, max_size=3), NAMES)
+def test_the_quick_look_misses_no_deny_rule(start, parts, names):
+    rule = Rule("deny", "read", start + "/".join(parts))
+    for path in (folder + "/".join(names) for folder in ("/", "/p/")):
+        found = fitting(RuleBook([rule]), "/p", path, path, writes=False)
+        assert bool(found) == PathRule(rule, "/p").fits(path, path, writes=False)
+
+
+async def test_a_rule_added_by_a_reload_withholds_its_tool(guarded, home):
+    script = ScriptedModel("Done.")
+    session = await guarded(script=script)
+    write(home / "config.toml", '[permissions]\ndeny = ["bash"]')
+    await session.reload()
+    await session.prompt("go")
+    assert "bash" not in [spec.name for spec in script.requests[0].tools]

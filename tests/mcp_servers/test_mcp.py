@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from support.command import AGENTM, agentm, write
 from support.counterparts import free_port
 from support.server import WIRES, Failure, Server
 from support.terminal import streamed
+from support.waiting import eventually
 
 UNRULY = str(Path(__file__).with_name("unruly.py"))
 DEMO = ROOT / "contrib/scenarios/mcp_demo"
@@ -31,13 +31,6 @@ def unruly(*flags, **keys):
 
 def pids(project):
     return [int(pid) for pid in (project / "pids").read_text().split()]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def running(project):
@@ -204,7 +197,7 @@ async def test_many_tools_load_on_demand(connect):
         call("mcp__search", query="create an invoice"), call("mcp__s__createInvoice"), "Done."
     )
     deny = "agentm.extensions.builtin.allowlist", {"deny": ["mcp__s__env"]}
-    session = await connect(deny, s=unruly("many"), session={"provider": script})
+    session = await connect(deny, s=unruly("many=199"), session={"provider": script})
     result = await session.prompt("go")
     assert len(encode(script.requests[0].tools)) < 1000 and result.messages[4].outcome == "ok"
     assert [spec.name for spec in script.requests[2].tools] == [
@@ -217,7 +210,7 @@ async def test_many_tools_load_on_demand(connect):
 async def test_a_short_allow_list_needs_no_search(connect):
     script = ScriptedModel("Done.")
     allow = "agentm.extensions.builtin.allowlist", {"allow": ["mcp__search", "mcp__s__echo"]}
-    await (await connect(allow, s=unruly("many"), session={"provider": script})).prompt("go")
+    await (await connect(allow, s=unruly("many=199"), session={"provider": script})).prompt("go")
     assert [spec.name for spec in script.requests[0].tools] == ["mcp__s__echo"]
 
 

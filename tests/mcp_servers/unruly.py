@@ -22,8 +22,11 @@ if "odd" in FLAGS:
         "invalid": {"type": "object", "properties": {"a": {"type": "text"}}},
         "dangling": {"type": "object", "properties": {"a": {"$ref": "#/$defs/gone"}}},
     }
-if "many" in FLAGS:
-    TOOLS |= {f"get_metric_{n}": TEXT for n in range(199)} | {"createInvoice": TEXT}
+for count in (int(flag[5:]) for flag in FLAGS if flag.startswith("many=")):
+    TOOLS["createInvoice"] = TEXT
+    for n in range(count):
+        fields = {f"{name}_{n}": {"type": "string", "description": name} for name in "abcd"}
+        TOOLS[f"get_metric_{n}"] = {"type": "object", "properties": fields}
 
 
 def answer(name, arguments):

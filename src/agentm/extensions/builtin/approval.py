@@ -1,15 +1,15 @@
 """Applies permission rules, and asks before the shell, outside paths, secrets and loaded code."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from agentm.core.abi.events import Ask, Deny, FileAccessEvent, ToolCallEvent, ToolOfferEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.lib.guarding.guarded_paths import GuardedPaths
-from agentm.core.lib.guarding.rules import Permissions, Rule, users_rules
+from agentm.core.lib.guarding.rules import Permissions, Rule, Verdict, rule_book, users_rules
 from agentm.core.lib.tooling.changes import LARGEST_FILE, read_whole
 
 if TYPE_CHECKING:
@@ -33,13 +33,15 @@ MANIFEST = ExtensionManifest(
     name="approval", version="0.1.0", provides_role=("approval_policy",), config=Config, guard=True
 )
 
+_STRICT: tuple[Verdict, ...] = ("ask", "deny")
+_Objection = Awaitable[Deny | Ask] | None
+
 
 def install(api: ExtensionAPI, config: Config) -> None:
     policy = _Policy(api, config)
     api.register_port(Permissions, lambda: policy.users_rules)
     api.on_start(policy.read_rules)
     api.on_reload(policy.read_rules)
-    api.bus.subscribe(ToolOfferEvent, policy.withhold_denied)
     api.bus.subscribe(ToolCallEvent, policy.judge_call)
     api.bus.subscribe(ToolCallEvent, policy.guard_shell)
     api.bus.subscribe(FileAccessEvent, policy.judge_file)
@@ -55,39 +57,42 @@ class _Policy:
         self._api, self._config = api, config
         self._paths = GuardedPaths(api.session, config.secrets, config.protected)
         self._changes: dict[str, ToolCallEvent] = {}  # by session, the write that is being judged
+        self._withholds = False
         self.users_rules: Sequence[Rule] = ()
 
     def read_rules(self) -> None:
         self.users_rules = users_rules(self._api.session)
+        # This gate is put for each tool in each turn. A call is refused with or without it.
+        if not self._withholds and rule_book(self._api).denies_tools:
+            self._api.bus.subscribe(ToolOfferEvent, self._withhold_denied)
+            self._withholds = True
 
-    def _rules(self) -> Sequence[Rule]:
-        return self._api.get_port(Permissions)()
-
-    def withhold_denied(self, event: ToolOfferEvent) -> Deny | Ask | None:
-        for rule in self._rules():
-            if rule.verdict == "deny" and rule.on_tool(event.tool.name):
-                return rule.objection()
-        return None
+    def _withhold_denied(self, event: ToolOfferEvent) -> Deny | Ask | None:
+        rules = rule_book(self._api).on_tool(event.tool.name, "deny")
+        return rules[0].objection() if rules else None
 
     async def judge_call(self, call: ToolCallEvent) -> Deny | Ask | None:
         self._changes.pop(call.session, None)
         if call.name in ("write", "edit") and isinstance(call.arguments.get("path"), str):
             self._changes[call.session] = call
-        rules = [rule for rule in self._rules() if rule.verdict != "allow"]
-        found = [r.objection(await self._diff(call)) for r in rules if r.on_tool(call.name)]
-        if _command(call) and any(r.on_paths or r.on_commands_of(call.name) for r in rules):
+        book = rule_book(self._api)
+        found = [r.objection(await self._diff(call)) for r in book.on_tool(call.name, *_STRICT)]
+        if _command(call) and (
+            book.on_commands_of(call.name, *_STRICT)
+            or any(rule.verdict in _STRICT for rule in book.on_paths)
+        ):
             found += self._shell(call).objections()
-        return _strictest(found)
+        return _strictest(found) if found else None
 
     async def guard_shell(self, call: ToolCallEvent) -> Deny | Ask | None:
         if "execute" not in call.tool.effects:
             return None
-        allowed, why = [rule for rule in self._rules() if rule.verdict == "allow"], ""
-        if any(rule.on_tool(call.name) for rule in allowed):
+        book, why = rule_book(self._api), ""
+        if book.on_tool(call.name, "allow"):
             return None
         if not (command := _command(call)):
             return Ask("It runs a command.", rule="" if call.tool.command else call.name)
-        if any(rule.on_commands_of(call.name) for rule in allowed):
+        if book.on_commands_of(call.name, "allow"):
             verdict = await self._shell(call).unallowed(self._paths)
             if not (isinstance(verdict, str) and verdict):
                 return verdict or None
@@ -97,31 +102,32 @@ class _Policy:
         rule = rule_for_command(call.name, command, self._names_secret)
         return Ask(f"It runs a command.{why}", rule=rule)
 
-    async def judge_file(self, event: FileAccessEvent) -> Deny | Ask | None:
-        if not (rules := self._fitting(event, "ask", "deny")):
-            return None
-        detail = await self._detail(event)
-        return _strictest(rule.objection(detail) for rule in rules)
+    # The gates on files are plain, since most files pass. Only an objection is awaited.
 
-    async def guard_outside(self, event: FileAccessEvent) -> Ask | None:
+    def judge_file(self, event: FileAccessEvent) -> _Objection:
+        if not (rules := self._fitting(event, *_STRICT)):
+            return None
+        return self._detailed(_strictest(rule.objection() for rule in rules), event)
+
+    def guard_outside(self, event: FileAccessEvent) -> _Objection:
         if not self._paths.is_outside(event.path) or self._fitting(event, "allow"):
             return None
         call = self._changes.get(event.session) if event.effect != "read" else None
         tool = call.name if call else "read" if event.effect == "read" else "write"
-        if any(rule.verdict == "allow" and rule.on_tool(tool) for rule in self._rules()):
+        if rule_book(self._api).on_tool(tool, "allow"):
             return None
         folder = event.path if os.path.isdir(event.path) else os.path.dirname(event.path)
         place = os.path.join(folder, "") if event.effect == "read" else event.path
-        return await self._ask("The path is outside the project.", event, place)
+        return self._ask("The path is outside the project.", event, place)
 
-    async def guard_secrets(self, event: FileAccessEvent) -> Ask | None:
+    def guard_secrets(self, event: FileAccessEvent) -> _Objection:
         if not self._paths.is_secret(event.path, event.named):
             return None
         if any(self._names_secret(rule.pattern) for rule in self._fitting(event, "allow")):
             return None
-        return await self._ask("The file may hold secrets.", event, event.path)
+        return self._ask("The file may hold secrets.", event, event.path)
 
-    async def guard_loaded(self, event: FileAccessEvent) -> Ask | None:
+    def guard_loaded(self, event: FileAccessEvent) -> _Objection:
         if event.effect == "read":
             return None
         paths = self._paths
@@ -130,25 +136,26 @@ class _Policy:
             return None
         reason = "The file is code or configuration that git or agentm loads."
         if not self._config.unattended_atoms and any(map(paths.is_atom_or_agent, names)):
-            return Ask(reason, await self._detail(event), needs_person=True)
+            return self._detailed(Ask(reason, needs_person=True), event)
         if any(
             paths.is_protected(self._absolute(r.pattern)) for r in self._fitting(event, "allow")
         ):
             return None
-        return await self._ask(reason, event, event.path)
+        return self._ask(reason, event, event.path)
 
-    def _fitting(self, event: FileAccessEvent, *verdicts: str) -> list[Rule]:
-        if not (rules := [r for r in self._rules() if r.on_paths and r.verdict in verdicts]):
+    def _fitting(self, event: FileAccessEvent, *verdicts: Verdict) -> list[Rule]:
+        if not (book := rule_book(self._api)).on_paths:
             return []
-        from agentm.core.lib.guarding.path_rules import path_rule
+        from agentm.core.lib.guarding.path_rules import fitting
 
         cwd, writes = str(self._api.session.cwd), event.effect != "read"
-        return [r for r in rules if path_rule(r, cwd).fits(event.path, event.named, writes=writes)]
+        rules = fitting(book, cwd, event.path, event.named, writes=writes)
+        return [rule for rule in rules if rule.verdict in verdicts]
 
     def _shell(self, call: ToolCallEvent) -> "ShellCall":
         from agentm.core.lib.guarding.shell_policy import ShellCall
 
-        return ShellCall(self._api, call, self._rules())
+        return ShellCall(self._api, call)
 
     def _absolute(self, name: str) -> str:
         return os.path.normpath(os.path.join(self._api.session.cwd, os.path.expanduser(name)))
@@ -156,16 +163,18 @@ class _Policy:
     def _names_secret(self, name: str) -> bool:
         return self._paths.is_secret(os.path.realpath(path := self._absolute(name)), path)
 
-    async def _ask(self, reason: str, event: FileAccessEvent, place: str) -> Ask:
-        return Ask(reason, await self._detail(event), f"{event.effect}({place})")
+    def _ask(self, reason: str, event: FileAccessEvent, place: str) -> _Objection:
+        return self._detailed(Ask(reason, rule=f"{event.effect}({place})"), event)
 
-    async def _detail(self, event: FileAccessEvent) -> str:
+    async def _detailed(self, objection: Deny | Ask, event: FileAccessEvent) -> Deny | Ask:
         """The call shows the path, but not where a link leads or what a write replaces."""
+        if isinstance(objection, Deny):
+            return objection
         link = "" if event.named == event.path else f"{event.named} leads to {event.path}"
         call = self._changes.get(event.session)
         about = call and event.effect != "read" and self._absolute(call.arguments["path"])
         diff = await self._diff(call) if call and about == event.named else ""
-        return "\n".join(filter(None, (link, diff)))
+        return structs.replace(objection, detail="\n".join(filter(None, (link, diff))))
 
     async def _diff(self, call: ToolCallEvent) -> str:
         if self._changes.get(call.session) is not call:
@@ -186,5 +195,5 @@ def _command(call: ToolCallEvent) -> str:
     return str(call.arguments.get(call.tool.command) or "")
 
 
-def _strictest(objections: Iterable[Deny | Ask]) -> Deny | Ask | None:
-    return max(objections, key=lambda o: 2 if isinstance(o, Deny) else o.needs_person, default=None)
+def _strictest(objections: Iterable[Deny | Ask]) -> Deny | Ask:
+    return max(objections, key=lambda o: 2 if isinstance(o, Deny) else o.needs_person)

@@ -21,7 +21,8 @@ def hold(path: str, kind: Kind) -> None:
     with suppress(OSError):
         for each in reversed(missing):
             if kind == "socket":
-                return os.mknod(each, stat.S_IFSOCK | stat.S_ISVTX)
+                os.mknod(each, stat.S_IFSOCK | stat.S_ISVTX)
+                break
             if kind == "folder" or each != missing[0]:
                 os.mkdir(each, 0o755 | stat.S_ISVTX)
             else:

@@ -119,9 +119,8 @@ class GuardedPaths:
 
 @cache
 def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
-    """Most names hold no pattern's longest plain run, which is quick to tell without pathspec."""
-    runs = (max(re.split(r"\[.*\]|\\.|[*?!/\s]", folded(each)), key=len) for each in patterns)
-    hopeful = re.compile("|".join(map(re.escape, runs))).search
+    """Most names hold no pattern's plain run, which is quick to tell without pathspec."""
+    hopeful = re.compile("|".join(re.escape(plain_run(each)) for each in patterns)).search
     return lambda name: bool(hopeful(name)) and _exact_matcher(patterns)(name)
 
 
@@ -130,6 +129,12 @@ def _exact_matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     from pathspec import PathSpec
 
     return PathSpec.from_lines("gitignore", map(folded, patterns), backend="simple").match_file
+
+
+def plain_run(pattern: str) -> str:
+    """The longest text that every folded name must hold to fit the pattern."""
+    runs: list[str] = re.split(r"\[.*\]|\\.|[*?!/\s]", folded(pattern))
+    return max(runs, key=len)
 
 
 def is_within(path: str, place: str) -> bool:

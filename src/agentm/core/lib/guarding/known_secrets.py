@@ -24,25 +24,24 @@ class KnownSecrets:
     def __init__(self, session: Session, also: Sequence[str], plain: Sequence[str]) -> None:
         self._session, self._also, self._plain = session, also, plain
         self._project, self._config = str(session.cwd), f"{session.home}/config.toml"
-        self._versions: dict[str, object] = {self._config: None, f"{session.home}/.env": None}
+        self._versions: dict[str, object] = {self._config: None, f"{session.home}/.env": ()}
         self._listed: object = None
         self._redactor = Redactor({})
 
     def watch(self, path: str) -> None:
         """Learn from this file too, if it is a `.env`."""
         if "env" in path[-40:].lower() and re.fullmatch(_DOTENV, os.path.basename(path)):
-            self._versions.setdefault(os.path.join(self._project, os.path.expanduser(path)), None)
+            self._versions.setdefault(os.path.join(self._project, os.path.expanduser(path)), ())
 
     def redactor(self) -> Redactor:
         if self._listed is None:
             self._learn(os.environ)
-            self._learn_profiles()
         if (version := _version(self._project)) != self._listed:
             self._listed = version
             for name in os.listdir(self._project) if version else ():
                 self.watch(name)
         for path, known in self._versions.items():
-            if (version := _version(path)) != (known or ()):
+            if (version := _version(path)) != known:
                 if path == self._config:
                     self._learn_profiles()
                 else:

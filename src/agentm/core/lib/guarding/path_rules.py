@@ -8,15 +8,15 @@ from functools import lru_cache
 
 from pathspec import PathSpec
 
-from agentm.core.lib.guarding.guarded_paths import folded
-from agentm.core.lib.guarding.rules import Rule
+from agentm.core.lib.guarding.guarded_paths import folded, plain_run
+from agentm.core.lib.guarding.rules import Rule, RuleBook
 
 
 class PathRule:
     """An allow rule is read narrowly, and the others in every way that they may be meant."""
 
     def __init__(self, rule: Rule, project: str) -> None:
-        self._rule, self._project = rule, os.path.join(project, "")
+        self.rule, self._project = rule, os.path.join(project, "")
         pattern, narrow = rule.pattern, rule.verdict == "allow"
         rooted = pattern.startswith(("/", "~/", "./", "../")) or pattern in ("~", ".", "..")
         # The folder or file that it begins with, which may be a link, and the wildcards after it.
@@ -36,8 +36,8 @@ class PathRule:
 
     def fits(self, path: str, named: str, *, writes: bool) -> bool:
         """What may be written may be read, and what may not be read may not be written."""
-        on_reading = self._rule.tool == "read"
-        if self._rule.verdict == "allow":
+        on_reading = self.rule.tool == "read"
+        if self.rule.verdict == "allow":
             return not (writes and on_reading) and self._fits(path)
         return (writes or on_reading) and any(map(self._fits, {path, named}))
 
@@ -49,22 +49,31 @@ class PathRule:
                 self.whole_places or self._matches(self._below, path[len(folder) :])
             ):
                 return True
-        if not path.startswith(project) and self._rule.verdict == "allow":
+        if not path.startswith(project) and self.rule.verdict == "allow":
             return False
-        return self._in_project and self._matches(self._rule.pattern, path.removeprefix(project))
+        return self._in_project and self._matches(self.rule.pattern, path.removeprefix(project))
 
     def _matches(self, pattern: str, name: str) -> bool:
         return _matcher(self._spelt(pattern))(name)
 
 
-def path_rule(rule: Rule, project: str) -> PathRule:
-    """Kept for a second: a search asks about every file, but a link in the pattern may move."""
-    return _path_rule(rule, project, int(time.monotonic()))
+def fitting(book: RuleBook, project: str, path: str, named: str, *, writes: bool) -> list[Rule]:
+    """The rules that fit a file, of any verdict."""
+    names = folded(f"{path}\0{named}")
+    # Kept for a second: a search asks about every file, but a link in a pattern may move.
+    hinted = _hinted(book, project, int(time.monotonic()))
+    hopeful = dict.fromkeys([each for hint, each in hinted if hint in names])
+    return [each.rule for each in hopeful if each.fits(path, named, writes=writes)]
 
 
-@lru_cache(maxsize=256)
-def _path_rule(rule: Rule, project: str, second: int) -> PathRule:
-    return PathRule(rule, project)
+@lru_cache(maxsize=32)
+def _hinted(book: RuleBook, project: str, second: int) -> list[tuple[str, PathRule]]:
+    """A rule fits only a path that holds one of its hints, which is quick to tell."""
+    return [
+        (hint, each)
+        for each in (PathRule(rule, project) for rule in book.on_paths)
+        for hint in (plain_run(each.rule.pattern), *map(folded, each.places))
+    ]
 
 
 def mistake_in_path(pattern: str) -> str:
@@ -79,6 +88,6 @@ def mistake_in_path(pattern: str) -> str:
     return ""
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _matcher(pattern: str) -> Callable[[str], bool]:
     return PathSpec.from_lines("gitignore", [pattern], backend="simple").match_file

@@ -18,12 +18,11 @@ class Redactor:
         self.replacements = dict(sorted(replacements.items(), key=lambda pair: -len(pair[0])))
 
     def text(self, text: str) -> str:
-        for secret, new in self.replacements.items():
-            if secret[:TELLING] in text:
-                text = text.replace(secret, new)
-        for secret, new in self.replacements.items():
-            if secret[:TELLING] in text:
-                text = _without_cut(text, secret, new)
+        begun = [pair for pair in self.replacements.items() if pair[0][:TELLING] in text]
+        for secret, new in begun:
+            text = text.replace(secret, new)
+        for secret, new in begun:
+            text = _without_cut(text, secret, new)
         return text
 
     def value(self, value: Any) -> Any:

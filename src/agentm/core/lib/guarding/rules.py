@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -52,11 +53,26 @@ class Rule(NamedTuple):
             return Deny(f"the rule {self} denies it.")
         return Ask(f"The rule {self} asks first.", detail)
 
-    def on_tool(self, name: str) -> bool:
-        return not self.pattern and fnmatchcase(name, self.tool)
 
-    def on_commands_of(self, name: str) -> bool:
-        return bool(self.pattern) and not self.on_paths and fnmatchcase(name, self.tool)
+class RuleBook:
+    """Rules by what they are about, so that a call costs only those that concern it."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self.on_paths = [rule for rule in rules if rule.on_paths]
+        self.denies_tools = any(rule.verdict == "deny" and not rule.pattern for rule in rules)
+        self._others = [rule for rule in rules if not rule.on_paths]
+        self._by_tool: dict[str, list[Rule]] = {}
+
+    def on_tool(self, name: str, *verdicts: Verdict) -> list[Rule]:
+        return [r for r in self._about(name) if not r.pattern and r.verdict in verdicts]
+
+    def on_commands_of(self, name: str, *verdicts: Verdict) -> list[Rule]:
+        return [r for r in self._about(name) if r.pattern and r.verdict in verdicts]
+
+    def _about(self, name: str) -> list[Rule]:
+        if name not in self._by_tool:
+            self._by_tool[name] = [rule for rule in self._others if fnmatchcase(name, rule.tool)]
+        return self._by_tool[name]
 
 
 class Permissions(Protocol):
@@ -71,10 +87,17 @@ def add_rules(api: ExtensionAPI, rules: Sequence[Rule]) -> None:
     api.on_start(lambda: api.get_port(Permissions))
 
 
+def rule_book(api: ExtensionAPI) -> RuleBook:
+    return _book(tuple(api.get_port(Permissions)()))
+
+
+_book = lru_cache(maxsize=32)(RuleBook)
+
+
 def allows_tool(api: ExtensionAPI, name: str) -> bool:
     """For an atom that asks about its own tools: has the user allowed this one?"""
     with suppress(ConfigError):  # another approval policy, which has no rules
-        return any(r.verdict == "allow" and r.on_tool(name) for r in api.get_port(Permissions)())
+        return bool(rule_book(api).on_tool(name, "allow"))
     return False
 
 
@@ -106,10 +129,9 @@ def users_rules(session: Session) -> list[Rule]:
 
 def pattern_problems(session: Session, rules: Sequence[Rule], origin: Origin) -> Iterator[Problem]:
     """A pattern that nothing would be compared with."""
-    for rule in rules:
-        tools = [tool for tool in session.tools.values() if rule.on_commands_of(tool.name)]
-        mcp = rule.pattern and rule.tool.startswith("mcp__")
-        if mcp or (tools and not any(tool.command for tool in tools)):
+    for rule in (rule for rule in rules if rule.pattern and not rule.on_paths):
+        tools = [tool for name, tool in session.tools.items() if fnmatchcase(name, rule.tool)]
+        if rule.tool.startswith("mcp__") or (tools and not any(tool.command for tool in tools)):
             fix = "For files write read(PATTERN) or write(PATTERN), which bind every tool."
             message = f"the rule {rule}: {rule.tool} takes no pattern"
             yield origin.problem(message, about=rule.tool, fix=fix)

@@ -7,8 +7,8 @@ from agentm.core.abi.events import Ask, Deny, FileAccessEvent, ToolCallEvent
 from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.lib.guarding.command_rules import fits, may_run, read_command, surely_runs
 from agentm.core.lib.guarding.guarded_paths import GuardedPaths
-from agentm.core.lib.guarding.path_rules import path_rule
-from agentm.core.lib.guarding.rules import Rule
+from agentm.core.lib.guarding.path_rules import fitting
+from agentm.core.lib.guarding.rules import Rule, rule_book
 from agentm.core.lib.guarding.shell_syntax import Word
 
 _STREAMS = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
@@ -16,11 +16,10 @@ _MOST_FOLDERS = 16
 
 
 class ShellCall:
-    def __init__(self, api: ExtensionAPI, call: ToolCallEvent, rules: Sequence[Rule]) -> None:
+    def __init__(self, api: ExtensionAPI, call: ToolCallEvent) -> None:
         self._api, self._call, self._cwd = api, call, str(api.session.cwd)
         self._reading = read_command(str(call.arguments[call.tool.command]))
-        self._on_commands = [rule for rule in rules if rule.on_commands_of(call.name)]
-        self._on_paths = [(rule, path_rule(rule, self._cwd)) for rule in rules if rule.on_paths]
+        self._book = rule_book(api)
         self._redirections = [
             r for r in self._reading.redirections if r.target.text not in _STREAMS
         ]
@@ -32,26 +31,31 @@ class ShellCall:
     def objections(self) -> Iterator[Deny | Ask]:
         """Those of the deny and ask rules. A deny rule that may be hiding takes a person."""
         runs, clear = self._reading.runs, self._reading.clear
-        for rule in self._on_commands:
-            if rule.verdict != "allow":
-                if any(surely_runs(rule.pattern, words) for words in runs):
-                    yield rule.objection()
-                elif not clear or any(may_run(rule.pattern, words) for words in runs):
-                    yield _doubt(rule)
+        for rule in self._book.on_commands_of(self._call.name, "ask", "deny"):
+            if any(surely_runs(rule.pattern, words) for words in runs):
+                yield rule.objection()
+            elif not clear or any(may_run(rule.pattern, words) for words in runs):
+                yield _doubt(rule)
+        if not (rules := [rule for rule in self._book.on_paths if rule.verdict != "allow"]):
+            return
         hidden = not clear or any(self._lost or r.target.shape for r in self._redirections)
-        for rule, paths in self._on_paths:
-            if rule.verdict != "allow":
-                if any(paths.fits(real, named, writes=w) for real, named, w in self._files()):
-                    yield rule.objection()
-                elif hidden:
-                    yield _doubt(rule)
+        touched = {
+            rule
+            for real, named, writes in self._files()
+            for rule in fitting(self._book, self._cwd, real, named, writes=writes)
+        }
+        for rule in rules:
+            if rule in touched:
+                yield rule.objection()
+            elif hidden:
+                yield _doubt(rule)
 
     async def unallowed(self, paths: GuardedPaths) -> Deny | Ask | str:
         """Why the allow rules do not cover all of it, or what a gate has against its files."""
         script = self._reading.script
         if not script.understood:
             return "Its syntax is not understood."
-        allowed = [rule.pattern for rule in self._on_commands if rule.verdict == "allow"]
+        allowed = [rule.pattern for rule in self._book.on_commands_of(self._call.name, "allow")]
         for words in script.commands:
             if not any(fits(pattern, words) for pattern in allowed):
                 return f"No rule allows `{words[0].text if words and not words[0].shape else '…'}`."
@@ -71,8 +75,8 @@ class ShellCall:
         return ""
 
     def _may_write(self, path: str) -> bool:
-        allowed = (paths for rule, paths in self._on_paths if rule.verdict == "allow")
-        return any(paths.fits(path, path, writes=True) for paths in allowed)
+        rules = fitting(self._book, self._cwd, path, path, writes=True)
+        return any(rule.verdict == "allow" for rule in rules)
 
     def _move(self, folder: Word) -> None:
         """A `cd` may fail or be skipped, so every folder on the way stays possible."""
