@@ -114,6 +114,17 @@ def test_a_run_that_hits_its_cap_fails_and_can_be_continued(run):
     assert run("--continue").stdout == "Finished\n"
 
 
+def test_a_session_keeps_its_restrictions_and_none_of_its_grants(run, server):
+    flags = ("--tools", "ls,write,bash", "--max-turns", "9", "--allow", "bash(true)")
+    run("go", *flags, script=["A"])
+    kept = run("-c", "on", script=[call("bash", command="true"), "B"])
+    assert sorted(offered(server)) == ["bash", "ls", "write"]
+    assert "keeps --tools ls,write,bash, --max-turns 9 (" in kept.stderr
+    assert "--yes approves" in kept.stderr
+    assert run("-c", "on", "--reset-atoms", script=["C"]).stderr == ""
+    assert "grep" in offered(server)
+
+
 def test_resume_restores_the_conversation_the_scenario_the_model_and_the_folder(
     run, server, project, home, tmp_path
 ):
@@ -145,6 +156,9 @@ def test_a_failure_shows_the_servers_words_and_no_control_codes(run):
         (["go", "--model", "opnai/x"], "'openai'"),
         (["go", "--resume", "nothing"], "there is no session"),
         (["go", "--continue"], "there is no session"),
+        (["go", "--reset-atoms"], "goes with --resume"),
+        (["-p", "/nope"], "there is no command /nope"),
+        (["-p", "/thinking hgh"], "Did you mean 'high'?"),
         (["go", "--image", "absent.png"], "No such file"),
     ],
 )

@@ -5,8 +5,9 @@ import signal
 import sys
 from collections.abc import Callable
 
-from agentm.cli import FAILED
+from agentm.cli import FAILED, MISUSED
 from agentm.cli.console import print_json, say, tell
+from agentm.cli.resuming import resume_command
 from agentm.core.abi.entries import CallStarted
 from agentm.core.abi.events import (
     DeltaEvent,
@@ -77,7 +78,9 @@ async def run_once(session: AgentSession, prompt: UserMessage | None, *, print_a
         _print_answer(result.text)
     if result.failed:
         _explain(session, result)
-    return 128 + received[0] if received else FAILED if result.failed else 0
+    if received:
+        return 128 + received[0]
+    return MISUSED if result.reason == "misuse" else FAILED if result.failed else 0
 
 
 def _print_answer(text: str) -> None:
@@ -88,6 +91,7 @@ def _print_answer(text: str) -> None:
 
 
 def _explain(session: AgentSession, result: RunResult) -> None:
-    tell(f"{result.reason}: {result.detail}" if result.detail else result.reason)
+    reason = "error" if result.reason == "misuse" else result.reason
+    tell(f"{reason}: {result.detail}" if result.detail else reason)
     if session.config.persist and result.messages:
-        tell(f"To go on: agentm --resume {session.id}")
+        tell(f"To go on: {resume_command(session)}")

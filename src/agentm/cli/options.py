@@ -9,6 +9,8 @@ from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import AgentSessionConfig, AtomSpec, Origin
 
 DEFAULT_SCENARIO = "local"
+# A resumed session keeps no grant and no form of answer, and logs its agent for itself.
+_ONCE = ("--allow", "--output-schema", "--agent")
 
 Scenario = Annotated[
     str | None,
@@ -41,6 +43,10 @@ Allow = Annotated[
 ]
 ReadOnly = Annotated[
     bool, typer.Option("--read-only", help="Refuse every tool that can change anything.")
+]
+ResetAtoms = Annotated[
+    bool,
+    typer.Option("--reset-atoms", help="Resume without the -e, restrictions and caps of before."),
 ]
 Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Act as this agent.")]
 OutputSchema = Annotated[
@@ -85,7 +91,8 @@ def stack_config(
 def flag_atom(flag: str, name: str, **config: Any) -> list[AtomSpec]:
     """The builtin atom that a flag stands for, or nothing if none of its values was given."""
     config = {key: value for key, value in config.items() if value is not None}
-    return [AtomSpec(f"agentm.extensions.builtin.{name}", config, Origin(flag))] if config else []
+    spec = AtomSpec(f"agentm.extensions.builtin.{name}", config, Origin(flag), flag in _ONCE)
+    return [spec] if config else []
 
 
 def _parse_extension(option: str) -> AtomSpec:

@@ -12,13 +12,12 @@ from agentm import __version__
 from agentm.cli import COMMANDS, console, one_shot, options
 from agentm.cli.options import flag_atom
 from agentm.cli.prompt_input import read_prompt
+from agentm.cli.resuming import resuming
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.events import EntryEvent
 from agentm.core.abi.messages import ThinkingLevel, UserMessage
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.guarding.approving import Children, approver_for
-from agentm.core.lib.home import agentm_home
-from agentm.core.lib.storing.session_files import find_session, read_header
 from agentm.core.runtime.session import AgentSession
 
 app = options.new_app()
@@ -60,6 +59,7 @@ def run(
     latest: Annotated[
         bool, typer.Option("--continue", "-c", help="Go on with this folder's latest session.")
     ] = False,
+    reset_atoms: options.ResetAtoms = False,
     mode: Annotated[Mode, typer.Option(help="Print the answer, or one event a line.")] = "text",
     deltas: Annotated[
         bool, typer.Option("--deltas", help="With --mode json, also print replies as they arrive.")
@@ -82,7 +82,10 @@ def run(
             *flag_atom("--output-schema", "structured_output", file=output_schema),
             *flag_atom("--agent", "agents", agent=agent),
         ],
+        scenario=scenario,
+        default_scenario=options.DEFAULT_SCENARIO,
         no_extensions=no_extensions,
+        reset_atoms=reset_atoms,
         model=model,
         thinking=thinking,
         persist=not no_extensions,
@@ -90,7 +93,9 @@ def run(
     if no_extensions and (scenario or config.extra_extensions):
         console.tell("warning: --no-extensions sets aside the scenario and every atom")
     if resume is not None or latest:
-        config = _resuming(config, resume, scenario)
+        config = resuming(config, resume)
+    elif reset_atoms:
+        raise ConfigError("--reset-atoms goes with --resume or --continue")
     message = read_prompt(prompt, words or (), image or ())
     if message is None and mode == "text" and sys.stdin.isatty() and sys.stdout.isatty():
         from agentm.cli.interactive import interact
@@ -100,21 +105,6 @@ def run(
         fix = 'Try: agentm -p "list files in src/"'
         raise ConfigError(Problem("there is no prompt", fix=fix))
     sys.exit(asyncio.run(_run_once(config, message, mode, deltas, yes)))
-
-
-def _resuming(
-    config: AgentSessionConfig, prefix: str | None, scenario: str | None
-) -> AgentSessionConfig:
-    """A session goes on in its own folder and scenario."""
-    cwd = Path.cwd()
-    path = find_session(agentm_home(), prefix, cwd)
-    if (header := read_header(path)) is None:
-        raise ConfigError(f"session {path.stem} ended before anything was stored")
-    if header.cwd != str(cwd) and Path(header.cwd).is_dir():
-        console.tell(f"Resuming in {header.cwd}")
-        cwd = Path(header.cwd)
-    scenario = scenario or header.scenario or config.scenario
-    return structs.replace(config, resume=path.stem, cwd=cwd, scenario=scenario, persist=True)
 
 
 async def _run_once(

@@ -2,7 +2,6 @@
 
 import copy
 import os
-from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -11,7 +10,6 @@ from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import (
     AgentSessionConfig,
     Atom,
-    AtomLike,
     AtomSpec,
     Origin,
     Plan,
@@ -51,16 +49,16 @@ def draft_plan(config: AgentSessionConfig) -> tuple[Plan, list[Problem]]:
     draft = _Draft(places_of(config.cwd, config.trust))
     scenario = None
     if config.extensions:
-        draft.add(*(_as_spec(atom, "extensions") for atom in config.extensions))
+        draft.add(*(AtomSpec.of(atom, "extensions") for atom in config.extensions))
     elif not config.no_extensions:
-        if config.scenario:
-            scenario = draft.add_scenario(config.scenario)
+        if name := config.scenario or config.default_scenario:
+            scenario = draft.add_scenario(name)
         else:
             draft.discover()
         draft.add_own_atoms()
-        draft.add(*(_as_spec(atom, "-e") for atom in config.extra_extensions))
+        draft.add(*(AtomSpec.of(atom, "-e") for atom in config.extra_extensions))
     if config.provider:
-        draft.add(_as_spec(config.provider, "provider"))
+        draft.add(AtomSpec.of(config.provider, "provider"))
     floor = PROVIDERS if config.no_extensions else FLOOR
     atoms = draft.sorted((*floor, STORE) if config.persist else floor)
     home, env, _ = draft.places
@@ -81,15 +79,6 @@ def trust_if_harmless(cwd: str | os.PathLike[str]) -> list[str]:
     if not waiting:
         set_trust(places.env.project, places.home, True)
     return waiting
-
-
-def _as_spec(atom: AtomLike, source: str) -> AtomSpec:
-    match atom:
-        case AtomSpec():
-            return atom
-        case (module, Mapping() as config):
-            return AtomSpec(module, config, Origin(source))
-    return AtomSpec(atom, {}, Origin(source))
 
 
 class _NoConfig(Struct):

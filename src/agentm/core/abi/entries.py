@@ -7,6 +7,14 @@ from msgspec import Struct
 from agentm.core.abi.messages import Message, ThinkingLevel, ToolSpec, UserMessage, Value
 
 
+class KeptAtom(Struct, frozen=True):
+    """An atom that a session's caller stacked, and that it has again when it is resumed."""
+
+    flag: str  # such as "-e" or "--tools"
+    module: str
+    config: dict[str, Any] | None  # None if the log cannot hold it, so it must be given again
+
+
 class Header(Struct, frozen=True, omit_defaults=True):
     """What is fixed when a session begins."""
 
@@ -16,6 +24,7 @@ class Header(Struct, frozen=True, omit_defaults=True):
     scenario: str | None = None
     parent: str | None = None
     guest: bool = False  # someone else's conversation, such as a chat's
+    atoms: tuple[KeptAtom, ...] = ()
 
 
 class Queued(Value, frozen=True, tag="queued"):

@@ -32,6 +32,16 @@ class AtomSpec(Struct, frozen=True):
     module: object
     config: Mapping[str, Any] = {}
     origin: Origin = Origin()
+    once: bool = False  # a resumed session does not keep it
+
+    @classmethod
+    def of(cls, atom: "AtomLike", source: str) -> "AtomSpec":
+        match atom:
+            case AtomSpec():
+                return atom
+            case (module, Mapping() as config):
+                return cls(module, config, Origin(source))
+        return cls(atom, {}, Origin(source))
 
 
 AtomLike = AtomSpec | tuple[object, Mapping[str, Any]] | object
@@ -41,6 +51,7 @@ class AgentSessionConfig(Struct, frozen=True, kw_only=True):
     cwd: str | PathLike[str] = "."
     extensions: Sequence[AtomLike] = ()  # if given, the only source of atoms beside the floor
     scenario: str | None = None
+    default_scenario: str | None = None  # unless `scenario` or the resumed session names one
     extra_extensions: Sequence[AtomLike] = ()  # stacked on the scenario, as with -e
     no_extensions: bool = False  # nothing but the providers
     provider: AtomLike | None = None  # mounted last, with the model to use in its config
@@ -48,6 +59,7 @@ class AgentSessionConfig(Struct, frozen=True, kw_only=True):
     thinking: ThinkingLevel | None = None
     resume: str | None = None  # the id of a stored session
     create: bool = False  # if there is none of that id, begin it
+    reset_atoms: bool = False  # drop the atoms that it kept from its earlier starts
     persist: bool = False  # store the log on disk, unless an atom names another store
     guest: bool = False  # it serves someone else, so it is never the user's latest session
     trust: bool | None = None  # the project's own code: run it, skip it, or as was decided

@@ -122,15 +122,15 @@ class Log:
 
     def __init__(self, stored: StoredSession, entries: Sequence[Entry]) -> None:
         self.stored = stored
-        self._tree = list(entries)
-        self.branch = Branch(branch_of(self._tree, len(self._tree)))
+        self.tree = list(entries)
+        self.branch = Branch(branch_of(self.tree, len(self.tree)))
         self._writing = asyncio.Lock()
 
     async def append(self, record: Record, parent: int | None = None) -> Entry:
         if isinstance(record, Note):  # the same now as after a resume, whatever its author does
             record = Note(record.topic, plain(record.data))
         async with self._writing:
-            last = len(self._tree)
+            last = len(self.tree)
             entry = Entry(last + 1, last if parent is None else parent, time.time(), record)
             branch = self.branch if entry.parent == last else self._branch_at(entry.parent)
             _check_fits(branch, record)
@@ -144,14 +144,14 @@ class Log:
         return entry
 
     def _add(self, entry: Entry, branch: Branch) -> None:
-        self._tree.append(entry)
+        self.tree.append(entry)
         branch.add(entry)
         self.branch = branch
 
     def _branch_at(self, entry_id: int) -> Branch:
-        if not 0 <= entry_id <= len(self._tree):
+        if not 0 <= entry_id <= len(self.tree):
             raise ValueError(f"the log has no entry {entry_id}")
-        return Branch(branch_of(self._tree, entry_id))
+        return Branch(branch_of(self.tree, entry_id))
 
 
 def _check_fits(branch: Branch, record: Record) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 from agentm.core.abi.entries import Stop
-from agentm.core.abi.errors import AgentmError, AtomError, StorageError
+from agentm.core.abi.errors import AgentmError, AtomError, ConfigError, StorageError
 from agentm.core.abi.events import Answer, Notice, RunEndEvent, RunResult, RunStartEvent
 from agentm.core.abi.messages import Usage
 from agentm.core.lib.history import result_of
@@ -135,7 +135,9 @@ class Runner:
             except asyncio.CancelledError:
                 stop = await self._abandon(run.interruption or loop.INTERRUPTED)
             except AtomError as error:
-                stop = await self._abandon(Stop("error", str(error), failed=True))
+                # Such as an unknown command: the input was refused, and no run began.
+                misused = log.branch.stop and isinstance(error.__cause__, ConfigError)
+                stop = await self._abandon(Stop("misuse" if misused else "error", str(error), True))
             await log.stored.sync()
         except StorageError as error:  # the log is as after a crash, and resumes in the same way
             return Stop("error", str(error), failed=True)

@@ -18,6 +18,7 @@ from agentm.core.abi.events import (
     InstallEvent,
     Notice,
     RunResult,
+    WarningEvent,
 )
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import (
@@ -40,6 +41,7 @@ from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
 from agentm.core.abi.tool import Tool
 from agentm.core.lib.history import RequestDigest, as_input, new_call_id
 from agentm.core.lib.reading.problems import collecting
+from agentm.core.lib.storing.keeping import Kept, atoms_to_keep, kept_flags
 from agentm.core.runtime import inputs, loop
 from agentm.core.runtime.bus import Bus
 from agentm.core.runtime.calls import answer_calls
@@ -86,16 +88,44 @@ class AgentSession:
     async def start(self, plan: Plan | None = None) -> None:
         """The second half of `create`, for a client that subscribes before the start."""
         try:
-            if problems := await self.install(plan or _compile(self.config)):
-                raise ConfigError(*problems)
+            await self._become(plan or _compile(self.config))
             await self.open_log()
+            kept = await self._restore_atoms()
             self._choose_model()
             await self.stack.start()
             self.resolve_model(self.model)
+            if kept and (note := kept.note(self.config, self.plan)):
+                await self.append(note)
         except BaseException:
             await self.shutdown()
             raise
         await self._announce(self.plan.atoms)
+
+    async def _become(self, plan: Plan) -> None:
+        old = self.stack.apis
+        problems = await self.install(plan)
+        await self.stack.release(old)
+        if problems:
+            raise ConfigError(*problems)
+
+    async def _restore_atoms(self) -> Kept | None:
+        """Take up what a resumed log kept. Only now, since an atom says where that log is."""
+        bare = self.config.no_extensions and not self.config.extensions
+        if self.parent or bare or not self.config.resume:
+            return None
+        kept = Kept.of(self.log.stored.header, self.log.tree)
+        given, self.config = self.config, kept.restored(self.config, self.plan)
+        if (flags := kept_flags(self.config)) or self.config.scenario != given.scenario:
+            await self._become(self._compile_again())
+        if flags:
+            text = f"This session keeps {', '.join(flags)} (--reset-atoms drops what it kept)."
+            await self.bus.publish(WarningEvent(self.id, text))
+        return kept
+
+    def _compile_again(self) -> Plan:
+        """In the session's own folder, wherever the process has moved since."""
+        plan = _compile(structs.replace(self.config, cwd=self.cwd))
+        return reduce(Plan.amended, self.plan.amendments, plan)
 
     async def install(self, plan: Plan) -> list[Problem]:
         """Let the atoms register, which does no I/O and needs no model."""
@@ -107,9 +137,7 @@ class AgentSession:
             raise AgentmError("only a root session can be reloaded")
         async with self._changing:
             self._require_open()
-            # In the session's own folder, wherever the process has moved since.
-            plan, old_plan = _compile(structs.replace(self.config, cwd=self.cwd)), self.plan
-            plan = reduce(Plan.amended, old_plan.amendments, plan)
+            plan, old_plan = self._compile_again(), self.plan
             if vet:
                 vet(plan)
             self.plan = plan
@@ -138,6 +166,7 @@ class AgentSession:
                 self.plan.scenario,
                 parent,
                 guest=self.config.guest,
+                atoms=atoms_to_keep(self.config, self.plan),
             )
             stored = await store.create(header)
         try:

@@ -120,6 +120,10 @@ class Stack:
             self.changed()
             await _clean_up(dropped)
 
+    async def release(self, former: Sequence[AtomAPI]) -> None:
+        """Clean up after those of these atoms that are no longer installed."""
+        await _clean_up(_without(former, self.apis))
+
     async def close(self) -> None:
         try:
             await _clean_up(self.apis)

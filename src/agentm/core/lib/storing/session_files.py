@@ -21,7 +21,7 @@ from agentm.core.lib.json import encode
 FORMAT = 1
 LONGEST_LINE = 200_000_000  # bytes
 
-_LONGEST_HEADER = 100_000
+_LONGEST_HEADER = 10_000_000
 _PROMPT_WITHIN = 50  # lines
 _ID = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 _ENTRY = msgspec.json.Decoder(Entry)

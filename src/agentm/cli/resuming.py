@@ -1,0 +1,73 @@
+"""Finding the session that `--resume` or `--continue` means, and saying how to come back to one."""
+
+import asyncio
+import shlex
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from agentm.cli.console import tell, with_trust
+from agentm.core.abi.entries import Header
+from agentm.core.abi.errors import ConfigError
+from agentm.core.abi.ports import SessionManager
+from agentm.core.abi.session_config import AgentSessionConfig
+from agentm.core.lib.home import agentm_home
+from agentm.core.lib.storing.session_files import find_session, read_header, session_path
+from agentm.core.runtime.session import AgentSession
+from agentm.extensions.floor import STORE
+from agentm.extensions.loader import compile_plan
+
+
+def resuming(config: AgentSessionConfig, prefix: str | None) -> AgentSessionConfig:
+    """A session goes on in its own folder. With no prefix, it is this folder's latest."""
+    config, cwd = structs.replace(config, persist=True), Path.cwd()
+    try:
+        path = find_session(agentm_home(), prefix, cwd)
+    except ConfigError:
+        elsewhere = partial(_header_in_another_store, config, prefix)
+        if not (header := asyncio.run(with_trust(elsewhere, config.trust))):
+            raise
+        session_id = header.id
+    else:
+        if not (header := read_header(path)):
+            raise ConfigError(f"session {path.stem} ended before anything was stored")
+        session_id, scenario = path.stem, header.scenario or config.default_scenario
+        config = structs.replace(config, default_scenario=scenario)
+    if header.cwd != str(cwd) and Path(header.cwd).is_dir():
+        tell(f"Resuming in {header.cwd}")
+        cwd = Path(header.cwd)
+    return structs.replace(config, resume=session_id, cwd=cwd)
+
+
+def resume_command(session: AgentSession) -> str:
+    """A log that is not a file is found only through the atom that stores it."""
+    words = ["agentm", "--resume", session.id]
+    if not session_path(session.home, session.id).exists():
+        for atom in session.plan.atoms:
+            if STORE in atom.manifest.provides_role:
+                stacked = atom.spec.origin.file.startswith("-e")
+                words += ["-e", str(atom.spec.module)] if stacked else []
+        words += ["-s", session.plan.scenario] if session.plan.scenario else []
+    return shlex.join(words)
+
+
+async def _header_in_another_store(
+    config: AgentSessionConfig, session_id: str | None, trust: bool | None
+) -> Header | None:
+    """None if the stack keeps its logs in files, or if its store has no such session."""
+    plan = compile_plan(structs.replace(config, trust=trust))
+    if any(atom.manifest.name == STORE for atom in plan.atoms):
+        return None
+    if not session_id:
+        raise ConfigError("this stack's sessions are not files, so name one with --resume ID")
+    session = AgentSession(config)
+    try:
+        if problems := await session.install(plan):
+            raise ConfigError(*problems)
+        if not (stored := await session.stack.port(SessionManager).open(session_id)):
+            raise ConfigError(f"this stack's store has no session {session_id!r}: give a whole id")
+        await stored.close()
+        return stored.header
+    finally:
+        await session.shutdown()
