@@ -1,6 +1,6 @@
 """A substrate for LLM agents: a small kernel, one-file atoms and YAML scenarios."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _EXPORTS = {
     "core.abi.errors": "AgentmError ConfigError ProviderError ToolError",

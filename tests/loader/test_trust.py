@@ -120,6 +120,7 @@ async def test_a_subfolder_has_the_repositorys_atoms_each_under_its_own_trust(
         assert raised.value.folder == str(other)
     assert not list(project.rglob("*.ran"))
     assert await layered(start, inner.parent) == ["outer"]
+    assert await layered(start, inner, trust=False) == ["outer"]  # which may be a guard
     assert await layered(start, inner, trust=True) == ["outer", "inner"]
 
 

@@ -62,7 +62,7 @@ class Places(NamedTuple):
 
     home: Path
     env: Environment
-    given_trust: bool | None = None  # the caller's word, which covers every folder
+    given_trust: bool | None = None  # the caller's word, also on the undecided folders above
 
     @property
     def user_atoms(self) -> list[Path]:
@@ -92,9 +92,8 @@ class Places(NamedTuple):
     def _trust_in(self, folder: Path) -> bool | None:
         if folder == self.env.project:
             return self.env.trust
-        if self.given_trust is None and is_trusted(folder, self.home):
-            return True
-        return self.given_trust
+        # A No to this folder's files must not take away the guards of a trusted one above it.
+        return is_trusted(folder, self.home) or self.given_trust
 
     @staticmethod
     def _refuse_packages(folder: Path) -> None:
