@@ -127,6 +127,7 @@ async def test_a_selector_gets_the_models_that_are_ready(connect, home, env):
         ('model = "gpt-4o"\n', "", r"toml:3: .*missing required field `model`"),
         ('"..."', '"k"\ncontext_window = 0', r"toml:8: .*>= 1"),
         ('"..."', '"k"\nfallbacks = ["spar"]', r"toml:8: there is no model 'spar'"),
+        ('"..."', '"k"\nfallbacks = ["olama/x"]', r"toml:8: .*no provider 'olama'\n.*'ollama'"),
         ('"openai"', '"opnai"', r"no provider 'opnai'\n.*'openai'"),
         ("https://", "", "base URL is invalid"),
         ("https://", "https://me:sk-secret@", "base URL is invalid"),

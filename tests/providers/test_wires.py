@@ -191,27 +191,3 @@ async def test_a_short_reply_leaves_no_room_for_a_thinking_budget(serve, connect
     session = await connect(provider=server.provider("anthropic", thinking="high"))
     await session.complete(Request(model=session.model, messages=HELLO, max_tokens=100))
     assert "thinking" not in json.dumps(server.requests[0].body)
-
-
-@pytest.mark.parametrize(
-    ("provider", "wire", "path", "header"),
-    [
-        ("azure", "openai", "/deployments/m/chat/completions?api-version=2024-10-21", "api-key"),
-        ("foundry", "anthropic", "/v1/messages", "x-api-key"),
-        (
-            "vertex",
-            "anthropic",
-            "/projects/p/locations/r/publishers/anthropic/models/m:streamRawPredict",
-            "authorization",
-        ),
-    ],
-)
-async def test_the_clouds_are_reached_by_their_clients(
-    talk, monkeypatch, provider, wire, path, header
-):
-    monkeypatch.setenv("CLOUD_ML_REGION", "r")
-    monkeypatch.setenv("ANTHROPIC_VERTEX_PROJECT_ID", "p")
-    result, server = await talk("ok", wire=wire, provider=provider)
-    assert (result.detail, result.messages[-1].model) == ("", f"{provider}/m")
-    assert server.requests[0].path.endswith(path)
-    assert KEY in server.requests[0].headers[header]

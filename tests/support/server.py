@@ -11,6 +11,7 @@ function from the `Received` request to any of these.
 
 import json
 import socket
+import ssl
 import threading
 from collections import deque
 from contextlib import suppress
@@ -42,7 +43,7 @@ class Raw:
     """A stream as given: a dict is an event, bytes go as they are, and a number is a pause."""
 
     events: object
-    end: str = "close"  # or "drop" the connection, or "ping" for ever
+    end: str = "close"  # or "drop" the connection, or close and then "hang up", or "ping" for ever
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Received:
 
 
 class Server:
-    def __init__(self, *replies, context_window=None):
+    def __init__(self, *replies, context_window=None, certificate=None):
         self.replies = deque(replies)
         self.requests = []
         self.refused = []  # why each invalid request was refused
@@ -64,7 +65,12 @@ class Server:
         self.closing = threading.Event()
         self._http = _Listener(("127.0.0.1", 0), _Handler)
         self._http.script = self
-        self.url = f"http://127.0.0.1:{self._http.server_port}"
+        self.port, self.hung_up = self._http.server_port, threading.Event()
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.port}"
+        if certificate:  # a file that also holds the key
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(certificate)
+            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
         threading.Thread(target=self._http.serve_forever, args=[0.005], daemon=True).start()
 
     def __enter__(self):
@@ -169,11 +175,12 @@ class _Handler(BaseHTTPRequestHandler):
             closing.wait(event) if isinstance(event, int | float) else self.chunk(framed(event))
         while raw.end == "ping" and not closing.wait(0.02):
             self.chunk(b": ping\n\n")
-        if raw.end == "close":
+        if raw.end in ("close", "hang up"):
             self.chunk(b"")
-        else:
+        if raw.end != "close":
             self.close_connection = True
             self.connection.shutdown(socket.SHUT_WR)
+            self.server.script.hung_up.set()
 
     def chunk(self, data):
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))

@@ -9,7 +9,7 @@ from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest, Session
 from agentm.core.abi.ports import Model, ModelResolver
 from agentm.core.lib.models.profiles import complete, has_anthropic_login
-from agentm.core.lib.models.services import SERVICES
+from agentm.core.lib.models.services import SERVICES, service_name
 from agentm.core.lib.reading.configs import typed
 from agentm.core.lib.reading.problems import nearest, suggest
 from agentm.core.lib.reading.user_config import UserConfig, read_config
@@ -59,7 +59,7 @@ class Models:
             model = self._named.get(model) or self._named.setdefault(model, self._look_up(model))
         if id(model) not in self._completed:
             for fallback in model.fallbacks:  # found now, and not in the middle of an outage
-                self._look_up(fallback, written_at=("models",))
+                self._check_fallback(fallback)
             self._completed[id(model)] = model, complete(model, self._env)
         return self._completed[id(model)][1]
 
@@ -93,11 +93,21 @@ class Models:
             return Model(provider=provider, model=model)
         if found := name and not slash and self._by_bare_id(name):
             return found
-        problem = Problem(f"there is no model {name!r}", fix=self._advice(name))
-        if written_at and name in str(self._config.values.get(written_at[0])):
+        raise self._error(f"there is no model {name!r}", self._advice(name), name, written_at)
+
+    def _check_fallback(self, name: str) -> None:
+        """Its key may be missing, since a machine without one can do without the fallback."""
+        provider, known = self._look_up(name, ("models",)).provider, self._session.providers
+        if not (provider in known or service_name(provider) in known):
+            message = f"the fallback {name!r}: there is no provider {provider!r}"
+            raise self._error(message, suggest(provider, known), provider, ("models",))
+
+    def _error(self, message: str, fix: str, word: str, written_at: tuple[str, ...]) -> ConfigError:
+        """With the line of `config.toml`, if the word is from there."""
+        if written_at and word in str(self._config.values.get(written_at[0])):
             origin = self._config.origin(*written_at)
-            problem = origin.problem(problem.message, about=name, fix=problem.fix)
-        raise ConfigError(problem)
+            return ConfigError(origin.problem(message, about=word, fix=fix))
+        return ConfigError(Problem(message, fix=fix))
 
     def _by_bare_id(self, name: str) -> Model | None:
         if profiles := [each for each in self._profiles.values() if each.model == name]:

@@ -9,7 +9,7 @@ from msgspec import structs
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.ports import Model
 from agentm.core.abi.session_config import Environment
-from agentm.core.lib.models.services import ALIASES, SERVICES, Service
+from agentm.core.lib.models.services import SERVICES, Service, service_name
 
 NO_KEY = "none"  # given to an SDK, so that it looks for no credentials of its own
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
@@ -17,12 +17,17 @@ _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OP
 
 def complete(model: Model, env: Environment) -> Model:
     """Fill in what a service's profile leaves out. Any other provider's is left as it is."""
-    provider = ALIASES.get(model.provider.lower(), model.provider.lower())
+    provider = service_name(model.provider)
     if (service := SERVICES.get(provider)) is None:
         return model
     model = structs.replace(model, provider=provider, api_key=_own_key(model, env))
-    if service.sdk_class:
-        return _checked(structs.replace(model, client="sdk"))
+    if not service.url:
+        from agentm.core.lib.models.clouds import in_cloud
+
+        try:
+            return _checked(in_cloud(model, env))
+        except ValueError:  # from reading a URL
+            raise _bad_url(model) from None
     # The environment's key and headers are for the environment's endpoint, and for no other.
     variable = f"{service.prefix}_BASE_URL"
     if model.base_url and _origin(model) != _origin(model, env.get(variable) or service.url):
@@ -94,8 +99,12 @@ def _origin(model: Model, url: str | None = None) -> tuple[str, str, int]:
             return parts.scheme, parts.hostname, port
     except ValueError:
         pass
+    raise _bad_url(model)
+
+
+def _bad_url(model: Model) -> ConfigError:
     fix = "Write it as http://HOST:PORT/v1 or https://HOST/v1, with no user or password in it."
-    raise ConfigError(Problem(f"{model.provider}/{model.model}: its base URL is invalid", fix=fix))
+    return ConfigError(Problem(f"{model.provider}/{model.model}: its base URL is invalid", fix=fix))
 
 
 def _checked(model: Model) -> Model:

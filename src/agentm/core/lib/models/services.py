@@ -7,13 +7,13 @@ WireName = Literal["chat", "responses", "anthropic"]
 
 class Service(NamedTuple):
     wire: WireName
-    url: str = ""
+    url: str = ""  # none for a cloud, where each customer has their own
     keys: tuple[str, ...] = ()  # the variables that may hold its key
     prefix: str = ""  # of the variables PREFIX_BASE_URL and PREFIX_CUSTOM_HEADERS
     models: tuple[str, ...] = ()  # for a selector; the first is the default
     ids: str = ""  # a pattern for the bare model ids that are its own
     local: bool = False  # needs no key
-    sdk_class: str = ""  # the SDK's client, which finds the endpoint and the credentials itself
+    sdk_class: str = ""  # the client that a cloud needs
 
 
 _OPENAI = Service("chat", "https://api.openai.com/v1", ("OPENAI_API_KEY",), "OPENAI")
@@ -59,7 +59,7 @@ SERVICES = {
         "chat", "http://127.0.0.1:1234/v1", ("LMSTUDIO_API_KEY",), "LMSTUDIO", local=True
     ),
     "vllm": Service("chat", "http://127.0.0.1:8000/v1", ("VLLM_API_KEY",), "VLLM", local=True),
-    "azure": Service("chat", sdk_class="AsyncAzureOpenAI"),
+    "azure": Service("chat"),
     "bedrock": Service("anthropic", sdk_class="AsyncAnthropicBedrock"),
     "vertex": Service("anthropic", sdk_class="AsyncAnthropicVertex"),
     "foundry": Service("anthropic", sdk_class="AsyncAnthropicFoundry"),
@@ -72,3 +72,7 @@ ALIASES = {
     "lm-studio": "lmstudio",
     "openai-responses": "responses",
 }
+
+
+def service_name(written: str) -> str:
+    return ALIASES.get(written.lower(), written.lower())

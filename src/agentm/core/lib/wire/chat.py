@@ -44,6 +44,10 @@ class Chat(Wire):
     reader = ChatReader
     objections = _OBJECTIONS
 
+    def headers(self) -> dict[str, str]:
+        key = self.model.api_key
+        return {"api-key": key} if key and self.model.provider == "azure" else super().headers()
+
     def body(self, request: Request) -> bytes:
         model = self.model
         official = model.provider == "azure" or "//api.openai.com" in (model.base_url or "")

@@ -9,13 +9,7 @@ from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, Usage
 from agentm.core.lib.wire.chat_calls import CallDelta, Calls
 from agentm.core.lib.wire.errors import stream_error
-from agentm.core.lib.wire.reply import (
-    Reader,
-    counted,
-    decode,
-    joined,
-    storable,
-)
+from agentm.core.lib.wire.reply import Reader, counted, joined, storable
 
 
 class _Part(Struct, gc=False):
@@ -61,7 +55,6 @@ class _Chunk(Struct, gc=False):
     code: Any = None
 
 
-_CHUNK = msgspec.json.Decoder(_Chunk)
 _STOPS: dict[str, StopReason] = {
     "length": "length",
     "max_tokens": "length",
@@ -72,7 +65,9 @@ _STOPS: dict[str, StopReason] = {
 _FAILURES = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
-class ChatReader(Reader):
+class ChatReader(Reader[_Chunk]):
+    decoder = msgspec.json.Decoder(_Chunk)
+
     def __init__(self) -> None:
         super().__init__()
         self._text: list[str] = []
@@ -82,11 +77,10 @@ class ChatReader(Reader):
         self._calls = Calls()
         self._refused = False
 
-    def feed(self, data: bytes) -> None:
-        if data == b"[DONE]":
-            self.stop, self.closed = self.stop or "end", True
-            return
-        chunk = decode(_CHUNK, data)
+    def take_done(self) -> None:
+        self.stop, self.closed = self.stop or "end", True
+
+    def take(self, chunk: _Chunk, /) -> None:
         if chunk.error or (chunk.message and not chunk.choices):
             raise stream_error(chunk.error or {"message": chunk.message, "code": chunk.code})
         if chunk.usage:
@@ -112,24 +106,25 @@ class ChatReader(Reader):
         if thought := delta.reasoning_content or delta.reasoning:
             self._thought_field = "reasoning_content" if delta.reasoning_content else "reasoning"
             self._think(thought)
-        if isinstance(text := delta.content or delta.refusal, str):
-            self._refused = self._refused or bool(delta.refusal)
-            self._say(text)
-        elif text:
-            for part in text:
-                inner = part.thinking
-                self._think(inner if isinstance(inner, str) else "".join(p.text for p in inner))
-                self._say(part.text)
+        if text := delta.content or delta.refusal:
+            if not isinstance(text, str):
+                text = self._text_of(text)
+            self._text.append(text)
+            self.show("text", text)
+        if delta.refusal:
+            self._refused = True
         if delta.reasoning_details:
             self.size += len(str(delta.reasoning_details))
             self._details += delta.reasoning_details
-        for call in delta.tool_calls or ():
-            self.size += self._calls.add(call)
+        if delta.tool_calls:
+            for call in delta.tool_calls:
+                self.size += self._calls.add(call)
 
-    def _say(self, text: str) -> None:
-        if text:
-            self._text.append(text)
-            self.show("text", text)
+    def _text_of(self, parts: list[_Part]) -> str:
+        """Mistral writes content as parts, some of which are thoughts."""
+        for inner in (part.thinking for part in parts):
+            self._think(inner if isinstance(inner, str) else "".join(p.text for p in inner))
+        return "".join(part.text for part in parts)
 
     def _think(self, text: str) -> None:
         if text:
@@ -143,8 +138,8 @@ class ChatReader(Reader):
             content.append(Thinking(joined(self._thought), state))
         elif self._thought:
             content.append(Thinking(joined(self._thought), self._thought_field))
-        if self._text:
-            content.append(Text(joined(self._text)))
+        if text := joined(self._text):
+            content.append(Text(text))
         stop = "refusal" if self._refused else self.stop or "end"
         content += self._calls.finished(stop)
         return AssistantMessage(tuple(content), model, stop, self.usage)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import AsyncGenerator, Callable, Iterator
-from functools import partial
 from urllib.parse import urlsplit
 
 from msgspec import structs
@@ -81,7 +80,7 @@ class Client:
     ) -> AssistantMessage | None:
         """OpenAI's newer models refuse tools on Chat Completions, and point to the other wire."""
         pointed = error.status in (400, 404) and "v1/responses" in str(error)
-        if not (pointed and self.model.provider == "openai"):
+        if not (pointed and self.model.provider in ("openai", "azure")):
             return None
         # Under that wire's name, so that its reasoning is never sent back on this one.
         other = Client(self._api, "responses", structs.replace(self.model, provider="responses"))
@@ -105,9 +104,8 @@ class Client:
         else:
             base = urlsplit(model.base_url or "")
             url = base._replace(path=base.path.rstrip("/") + wire.path).geturl()
-            headers = {k.lower(): value for k, value in (wire.headers() | model.headers).items()}
             connections = await self._api.shared((Connections, url), lambda: Connections(url))
-            self._post = partial(connections.post, headers)
+            self._post = connections.sender(wire.headers() | model.headers)
         return self._post
 
     def _mended(

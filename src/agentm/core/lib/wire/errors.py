@@ -31,11 +31,12 @@ _WINDOWS = (
 _NO_CREDIT = r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_exceeded"
 # What an error inside a stream would have been as a status. Any other kind is the server's fault.
 _STATUSES = {
-    "invalid_request|invalid_prompt|bad_?request|image|_policy|content_filter|residency": 400,
+    "invalid_request|invalid_prompt|bad_?request|validation": 400,
+    "image|_policy|content_filter|residency": 400,
     "authentication|invalid_api_key": 401,
     "permission|billing": 403,
     "not_found": 404,
-    f"rate_limit|{_NO_CREDIT}": 429,
+    f"rate_limit|throttling|{_NO_CREDIT}": 429,
 }
 
 

@@ -1,7 +1,12 @@
 """Sending with a plain key: straight through httpcore2, the transport under both SDKs."""
 
 import os
-from collections.abc import AsyncGenerator, AsyncIterable, Mapping
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
+from ipaddress import ip_address, ip_network
 from typing import Self
 from urllib.parse import quote, unquote, urlsplit
 
@@ -10,8 +15,9 @@ import httpcore2
 from agentm import __version__
 from agentm.core.abi.errors import ProviderError
 from agentm.core.lib.wire.errors import UnreachableError, http_error
+from agentm.core.lib.wire.sockets import Network
 
-CONNECT_TIMEOUT = 15
+_LOOPBACK = ("127.0.0.0/8", "::1", "0.0.0.0")
 _MAX_ERROR = 100_000  # bytes of an error's body that are read
 _HEADERS = {
     "accept": "application/json",
@@ -28,12 +34,16 @@ class Connections:
         parts = urlsplit(url)
         host = parts.netloc if parts.netloc.isascii() else parts.netloc.encode("idna").decode()
         self._url = httpcore2.URL(quote(parts._replace(netloc=host).geturl(), "%/:?=&[]@+,;"))
-        self._headers = _HEADERS | {"host": host}
-        proxy = proxy_for(url)
-        self._proxy = _parsed_proxy(proxy) if proxy else None
-        self._tls = httpcore2.default_ssl_context() if parts.scheme == "https" else None
-        # A pool looks over all its connections at each request, so each of these holds one.
-        self._idle: list[httpcore2.AsyncConnectionPool] = []
+        self._host, proxy = host, proxy_for(url)
+        self._proxied = bool(proxy)
+        # The pool only makes connections: keeping them too, it looks over all at each request.
+        self._pool = httpcore2.AsyncConnectionPool(
+            trusted() if parts.scheme == "https" else None,
+            _parsed_proxy(proxy) if proxy else None,
+            keepalive_expiry=60,
+            network_backend=Network(),
+        )
+        self._idle: list[httpcore2.AsyncConnectionInterface] = []
 
     async def __aenter__(self) -> Self:
         return self
@@ -42,18 +52,17 @@ class Connections:
         while self._idle:
             await self._idle.pop().aclose()
 
-    async def post(self, headers: Mapping[str, str], body: bytes) -> AsyncGenerator[bytes]:
-        """The body of a good response, as it arrives. Raises `ProviderError`."""
-        request = httpcore2.Request(
-            b"POST",
-            self._url,
-            headers=[*{**self._headers, **headers}.items(), ("content-length", str(len(body)))],
-            content=body,
-            extensions={"timeout": {"connect": CONNECT_TIMEOUT}},
-        )
-        pool = self._idle.pop() if self._idle else self._new_pool()
+    def sender(self, headers: Mapping[str, str]) -> Callable[[bytes], AsyncGenerator[bytes]]:
+        """From a request's body to that of a good response, as it arrives, or `ProviderError`."""
+        named = _HEADERS | {"host": self._host} | {k.lower(): v for k, v in headers.items()}
+        return partial(self._post, [(k.encode(), v.encode()) for k, v in named.items()])
+
+    async def _post(self, headers: list[tuple[bytes, bytes]], body: bytes) -> AsyncGenerator[bytes]:
+        headers = [*headers, (b"content-length", b"%d" % len(body))]
         try:
-            response = await pool.handle_async_request(request)
+            connection, response = await self._send(
+                httpcore2.Request(b"POST", self._url, headers=headers, content=body)
+            )
             try:
                 chunks: AsyncIterable[bytes] = response.stream  # type: ignore[assignment]
                 if response.status >= 300:
@@ -66,29 +75,69 @@ class Connections:
                     yield chunk
             finally:
                 await response.aclose()
-        except (httpcore2.ConnectError, httpcore2.ConnectTimeout, httpcore2.ProxyError) as error:
-            raise unreachable(self._headers["host"], error, proxied=bool(self._proxy)) from None
+                if connection.is_available():
+                    self._idle.append(connection)
+        except (httpcore2.ConnectError, httpcore2.ProxyError) as error:
+            raise unreachable(self._host, error, proxied=self._proxied) from None
         except (httpcore2.NetworkError, httpcore2.RemoteProtocolError, OSError) as error:
             raise dropped(error) from None
-        finally:
-            self._idle.append(pool)
 
-    def _new_pool(self) -> httpcore2.AsyncConnectionPool:
-        return httpcore2.AsyncConnectionPool(self._tls, self._proxy, keepalive_expiry=60)
+    async def _send(
+        self, request: httpcore2.Request
+    ) -> tuple[httpcore2.AsyncConnectionInterface, httpcore2.Response]:
+        while self._idle:
+            connection = self._idle.pop()
+            if not connection.has_expired():
+                with suppress(httpcore2.ConnectionNotAvailable):  # the server has closed it
+                    return connection, await connection.handle_async_request(request)
+            await connection.aclose()
+        connection = self._pool.create_connection(self._url.origin)
+        try:
+            return connection, await connection.handle_async_request(request)
+        except BaseException:
+            await connection.aclose()
+            raise
+
+
+def trusted() -> ssl.SSLContext:
+    """The authorities of the system, or of SSL_CERT_FILE or SSL_CERT_DIR."""
+    try:
+        return httpcore2.default_ssl_context()
+    except OSError as error:
+        file = os.environ.get("SSL_CERT_FILE")
+        raise ProviderError(f"SSL_CERT_FILE ({file}) gives no certificates: {error}") from None
 
 
 def proxy_for(url: str) -> str | None:
     """The proxy that the real environment names for a URL. This machine is never behind one."""
     parts = urlsplit(url)
     host = parts.hostname or ""
-    local = host in ("localhost", "::1", "0.0.0.0") or host.startswith("127.")
-    if local or not any(name.lower().endswith("_proxy") for name in os.environ):
+    if host == "localhost" or not any(name.lower().endswith("_proxy") for name in os.environ):
         return None
     from urllib.request import getproxies, proxy_bypass
 
     proxies = getproxies()
+    direct = [each.strip() for each in proxies.get("no", "").split(",")]
+    if "*" in direct or any(_covers(each, host) for each in (*_LOOPBACK, *direct)):
+        return None
     proxy = None if proxy_bypass(parts.netloc) else proxies.get(parts.scheme) or proxies.get("all")
-    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+    return _usable(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+
+
+def _usable(proxy: str) -> str:
+    scheme = proxy.partition("://")[0].lower()
+    if scheme in ("http", "https") or (scheme in ("socks5", "socks5h") and find_spec("socksio")):
+        return proxy
+    fix = "agentm speaks http, https and, after `pip install socksio`, socks5"
+    raise ProviderError(f"the environment's proxy is {scheme}://; {fix}")
+
+
+def _covers(entry: str, host: str) -> bool:
+    """The forms of NO_PROXY that the SDKs read and urllib does not: `*.name` and address ranges."""
+    try:
+        return ip_address(host) in ip_network(entry.strip("[]"), strict=False)
+    except ValueError:
+        return entry.startswith("*.") and host.endswith(entry[1:].lower())
 
 
 def _parsed_proxy(url: str) -> httpcore2.Proxy:

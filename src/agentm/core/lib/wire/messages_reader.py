@@ -15,7 +15,6 @@ from agentm.core.lib.wire.reply import (
     Reader,
     check_blocks,
     counted,
-    decode,
     joined,
     tool_call,
 )
@@ -58,7 +57,6 @@ class _Event(Struct, gc=False):
     code: Any = None
 
 
-_EVENT = msgspec.json.Decoder(_Event)
 _STOPS: dict[str, StopReason] = {
     "max_tokens": "length",
     "refusal": "refusal",
@@ -78,7 +76,9 @@ class _Block:
         self.signature = start.signature or ""
 
 
-class MessagesReader(Reader):
+class MessagesReader(Reader[_Event]):
+    decoder = msgspec.json.Decoder(_Event)
+
     def __init__(self) -> None:
         super().__init__()
         self._blocks: list[_Block] = []
@@ -86,10 +86,7 @@ class MessagesReader(Reader):
         self._counts: dict[str, int] = {}
         self._reason = ""
 
-    def feed(self, data: bytes) -> None:
-        if data == b"[DONE]":  # some gateways add it
-            return
-        event = decode(_EVENT, data)
+    def take(self, event: _Event) -> None:
         if event.type == "content_block_delta" and event.delta:
             block = self._by_index.get(event.index)
             self._add(

@@ -1,9 +1,8 @@
 """Building a reply from a stream: what the three wires' readers have in common."""
 
 import json
-from itertools import groupby
-from operator import itemgetter
-from typing import Any, Literal, TypeVar, cast
+from collections.abc import Iterable
+from typing import Any, ClassVar, Generic, Literal, TypeVar, cast
 
 import msgspec
 
@@ -25,12 +24,16 @@ MAX_DEPTH = 50  # of a call's arguments
 MAX_REPLY = 32_000_000  # characters
 MAX_BLOCKS = 1000  # calls, texts and thoughts in one reply
 
+_DONE = b"[DONE]"
+
 CUT_OFF = "The reply was cut off before this call was whole. Send it again, in smaller parts."
 REFUSED = "The reply that made this call was refused."
 
 
-class Reader:
+class Reader(Generic[T]):
     """Takes the events of one response. Each wire has its own kind."""
+
+    decoder: ClassVar[msgspec.json.Decoder[Any]]  # of one event, as a T
 
     def __init__(self) -> None:
         self.size = 0  # of the content so far; a stream that adds none has stalled
@@ -38,25 +41,46 @@ class Reader:
         self.closed = False  # no more events are due
         self.musing = False  # the model thinks, and may send nothing until it is done
         self.usage = Usage()
-        self._shown: list[tuple[Literal["text", "thinking"], str]] = []
+        self._deltas: list[Delta] = []
+        self._kind: Literal["text", "thinking"] = "text"
+        self._pieces: list[str] = []  # of the next delta
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, *events: bytes) -> None:
+        """Take the data of some events. What comes after the stream's end is ignored."""
+        end = events.index(_DONE) if _DONE in events else None
+        for event in _decoded(self.decoder, events[:end]):
+            if self.closed:
+                return
+            self.take(event)
+        if end is not None:
+            self.take_done()
+
+    def take(self, event: T, /) -> None:
         raise NotImplementedError
+
+    def take_done(self) -> None:
+        """`[DONE]` ends Chat Completions. On the other wires only a gateway adds it."""
 
     def reply(self, model: str) -> AssistantMessage:
         raise NotImplementedError
 
     def show(self, kind: Literal["text", "thinking"], text: str) -> None:
+        if kind != self._kind:
+            self._end_delta()
+            self._kind = kind
         self.size += len(text)
-        self._shown.append((kind, text))
+        self._pieces.append(text)
 
     def take_deltas(self) -> list[Delta]:
         """What is to be shown since the last time, in as few pieces as can be."""
-        shown, self._shown = self._shown, []
-        return [
-            Delta(kind, joined([text for _, text in pieces]))
-            for kind, pieces in groupby(shown, itemgetter(0))
-        ]
+        self._end_delta()
+        deltas, self._deltas = self._deltas, []
+        return deltas
+
+    def _end_delta(self) -> None:
+        if text := joined(self._pieces):
+            self._deltas.append(Delta(self._kind, text))
+        self._pieces.clear()
 
 
 def counted(*counts: int | None) -> Usage:
@@ -68,11 +92,14 @@ def check_blocks(count: int) -> None:
         raise ProviderError(f"the reply is over the limit of {MAX_BLOCKS:,} calls and blocks")
 
 
-def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
+def _decoded(decoder: msgspec.json.Decoder[T], events: tuple[bytes, ...]) -> Iterable[T]:
     try:
-        return decoder.decode(data)
+        return decoder.decode_lines(b"\n".join(events))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        pass
+        return (_loosely_decoded(decoder, data) for data in events)
+
+
+def _loosely_decoded(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
     try:  # some servers part an emoji between two events, which only this parser lets by
         loose = json.loads(data.decode(errors="replace"))
         return cast(T, msgspec.convert(loose, decoder.type, strict=False))

@@ -14,7 +14,6 @@ from agentm.core.lib.wire.reply import (
     Reader,
     check_blocks,
     counted,
-    decode,
     joined,
     tool_call,
 )
@@ -67,30 +66,34 @@ class _Event(Struct, gc=False):
     code: Any = None
 
 
-_EVENT = msgspec.json.Decoder(_Event)
 _TEXTS = ("response.output_text.delta", "response.refusal.delta")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class ResponsesReader(Reader):
+class ResponsesReader(Reader[_Event]):
+    decoder = msgspec.json.Decoder(_Event)
+
     def __init__(self) -> None:
         super().__init__()
         self._items: list[_Item] = []
-        self._held = 0  # bytes, in those items
+        self._held = 0  # about the characters in those items
         self._open: _Item | None = None
         self._unfinished: list[str] = []  # the text of a message that may never be done
 
-    def feed(self, data: bytes) -> None:
-        if data == b"[DONE]":  # some gateways add it
-            return
-        event = decode(_EVENT, data)
-        if isinstance(event.delta, str):
-            self._add(event.type, event.delta)
+    def take(self, event: _Event) -> None:
+        if isinstance(text := event.delta, str):
+            if event.type in _TEXTS:
+                self._unfinished.append(text)
+                self.show("text", text)
+            elif "reasoning" in event.type:
+                self.show("thinking", text)
+            else:
+                self.size += len(text)
         elif event.item and event.type == "response.output_item.done":
             self._items.append(event.item)
             check_blocks(len(self._items))
             self._open, self._unfinished, self.musing = None, [], False
-            self._held += len(data)
+            self._held += len(repr(event.item))
             self.size = max(self.size + 1, self._held)  # its deltas, if any, are counted already
         elif event.item:
             self._open, self.musing = event.item, event.item.type == "reasoning"
@@ -100,15 +103,6 @@ class ResponsesReader(Reader):
             raise stream_error(event.error or {"message": event.message, "code": event.code})
         elif event.type == "response.reasoning_summary_part.done":
             self.show("thinking", "\n\n")
-
-    def _add(self, kind: str, text: str) -> None:
-        if kind in _TEXTS:
-            self._unfinished.append(text)
-            self.show("text", text)
-        elif "reasoning" in kind:
-            self.show("thinking", text)
-        else:
-            self.size += len(text)
 
     def _finish(self, kind: str, response: _Response) -> None:
         if response.error or kind == "response.failed":

@@ -12,25 +12,12 @@ from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.ports import Model
 from agentm.core.abi.session_config import Environment
 from agentm.core.lib.calling import describe, in_thread
+from agentm.core.lib.models.clouds import client_options
 from agentm.core.lib.models.profiles import ambient_headers
 from agentm.core.lib.models.services import SERVICES, WireName
 from agentm.core.lib.wire.errors import http_error, stream_error
-from agentm.core.lib.wire.http import CONNECT_TIMEOUT, dropped, proxy_for, unreachable
-
-# What the SDKs would read from the process alone, and so miss in a `.env`.
-_SETTINGS = {
-    "anthropic": {"profile": "ANTHROPIC_PROFILE"},
-    "azure": {
-        "azure_endpoint": "AZURE_OPENAI_ENDPOINT",
-        "api_version": "OPENAI_API_VERSION",
-        "api_key": "AZURE_OPENAI_API_KEY",
-    },
-    "bedrock": {"aws_region": "AWS_REGION", "aws_profile": "AWS_PROFILE"},
-    "foundry": {"resource": "ANTHROPIC_FOUNDRY_RESOURCE", "api_key": "ANTHROPIC_FOUNDRY_API_KEY"},
-    "vertex": {"region": "CLOUD_ML_REGION", "project_id": "ANTHROPIC_VERTEX_PROJECT_ID"},
-}
-_INSTEAD_OF = {"profile": "api_key", "azure_endpoint": "base_url", "resource": "base_url"}
-_AZURE_VERSION = "2024-10-21"
+from agentm.core.lib.wire.http import dropped, proxy_for, trusted, unreachable
+from agentm.core.lib.wire.sockets import CONNECT_TIMEOUT, KEEP_ALIVE
 
 
 class SdkConnection:
@@ -41,7 +28,8 @@ class SdkConnection:
         service = SERVICES.get(model.provider)
         self._cloud = service.sdk_class if service else ""
         self._path, self._provider = path, model.provider
-        self._options = _options(model, env)
+        options = {"base_url": model.base_url} | client_options(model, env)
+        self._options: dict[str, Any] = {key: value for key, value in options.items() if value}
         self._headers = dict(model.headers)
         self._ambient = ambient_headers(self._vendor.upper(), Environment(os.environ, env.project))
         self.key = (SdkConnection, model.provider, path, repr((self._options, self._headers)))
@@ -64,19 +52,13 @@ class SdkConnection:
         # The SDK would add the environment's headers, whichever endpoint they are meant for.
         ours = {name.lower() for name in self._headers}
         unwanted = {name: self._sdk.omit for name in self._ambient if name.lower() not in ours}
-        direct = "base_url" in options and not proxy_for(options["base_url"])
         kind = self._cloud or ("AsyncAnthropic" if anthropic else "AsyncOpenAI")
         return getattr(self._sdk, kind)(
             **options,
             default_headers=self._headers if self._cloud else unwanted | self._headers,
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
-            http_client=httpx2.AsyncClient(
-                limits=httpx2.Limits(max_connections=None),
-                mounts={f"all://{httpx2.URL(options['base_url']).netloc.decode()}": None}
-                if direct
-                else None,
-            ),
+            http_client=httpx2.AsyncClient(transport=_Routing()),
         )
 
     async def post(self, body: bytes) -> AsyncGenerator[bytes]:
@@ -103,21 +85,29 @@ class SdkConnection:
             cause = error.__cause__ if isinstance(error, sdk.APIConnectionError) else error
             if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
                 raise unreachable(self._client.base_url.netloc.decode(), cause) from None
-            raise dropped(cause or error) from None
-        except ImportError as error:
-            extra = f"pip install 'anthropic[{self._provider}]'"
-            raise ProviderError(f"{error.name or error} is missing: {extra}") from None
+            raise cause if isinstance(cause, ProviderError) else dropped(cause or error) from None
+        except ProviderError:
+            raise
         except Exception as error:  # such as a cloud's credentials that have expired
             raise ProviderError(f"the {self._vendor} SDK: {describe(error)}") from None
 
 
-def _options(model: Model, env: Environment) -> dict[str, Any]:
-    options = {"base_url": model.base_url, "api_key": model.api_key}
-    if model.provider == "vertex":
-        options["access_token"] = options.pop("api_key")
-    for option, variable in _SETTINGS.get(model.provider, {}).items():
-        if not options.get(_INSTEAD_OF.get(option, option)):
-            options[option] = env.endpoint(variable)
-    if model.provider == "azure":
-        options["api_version"] = options["api_version"] or _AZURE_VERSION
-    return {option: value for option, value in options.items() if value}
+class _Routing(httpx2.AsyncBaseTransport):
+    """Connects as a plain key does: the same proxies, authorities and keep-alive."""
+
+    def __init__(self) -> None:
+        self._by_proxy: dict[str | None, httpx2.AsyncHTTPTransport] = {}
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if (proxy := proxy_for(str(request.url))) not in self._by_proxy:
+            self._by_proxy[proxy] = httpx2.AsyncHTTPTransport(
+                trusted(),
+                proxy=proxy,
+                limits=httpx2.Limits(max_connections=None),
+                socket_options=KEEP_ALIVE,
+            )
+        return await self._by_proxy[proxy].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for transport in self._by_proxy.values():
+            await transport.aclose()

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Any
 
 from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.ports import Model, OnDelta
@@ -100,7 +101,7 @@ class _Arrivals:
 
 
 async def read_reply(
-    response: AsyncGenerator[bytes], reader: Reader, model: Model, on_delta: OnDelta
+    response: AsyncGenerator[bytes], reader: Reader[Any], model: Model, on_delta: OnDelta
 ) -> None:
     """Feed the reader until its reply is whole, or raise `ProviderError`."""
     arrivals, splitter, clock = (
@@ -132,11 +133,11 @@ async def read_reply(
         raise ProviderError(message, retryable=True)
 
 
-def _progress(reader: Reader) -> object:
+def _progress(reader: Reader[Any]) -> object:
     return reader.size, reader.stop, reader.closed, reader.musing
 
 
-def _patience(reader: Reader, model: Model) -> float:
+def _patience(reader: Reader[Any], model: Model) -> float:
     if reader.closed:
         return _WAIT_FOR_END
     if reader.stop:
@@ -144,17 +145,15 @@ def _patience(reader: Reader, model: Model) -> float:
     return model.first_token_timeout if reader.musing else model.stall_timeout
 
 
-def _feed(reader: Reader, splitter: EventSplitter, chunk: bytes, *, last: bool) -> None:
-    for event in splitter.feed(chunk + b"\n\n" if last else chunk):
-        if not reader.closed:
-            reader.feed(event)
+def _feed(reader: Reader[Any], splitter: EventSplitter, chunk: bytes, *, last: bool) -> None:
+    reader.feed(*splitter.feed(chunk + b"\n\n" if last else chunk))
     if last and splitter.other:
         _read_whole(bytes(splitter.other).strip(), reader)
     if reader.size > MAX_REPLY:
         raise ProviderError(f"the reply is over the limit of {MAX_REPLY:,} characters")
 
 
-def _read_whole(body: bytes, reader: Reader) -> None:
+def _read_whole(body: bytes, reader: Reader[Any]) -> None:
     """A body with no events is one JSON reply or error, or it is not from a model at all."""
     if body.startswith(b"{"):
         reader.feed(body)

@@ -46,7 +46,7 @@ class Wire:
     """One wire format, for one model in one session."""
 
     path: str
-    reader: type[Reader]
+    reader: type[Reader[Any]]
     max_image = 15_000_000  # bytes, which are 20 MB in base64
     # What a server may object to, and the words that show it. Tried in this order.
     objections: dict[str, str]
