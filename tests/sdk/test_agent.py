@@ -298,7 +298,7 @@ def test_one_call_with_no_loop(server):
     assert len(server.requests) == 1 and reply.assistant_message["role"] == "assistant"
 
 
-def test_a_dropped_agent_is_closed(server):
+def test_a_dropped_agent_is_closed(server, caplog):
     closed = threading.Event()
 
     class Own(Agent):
@@ -313,6 +313,8 @@ def test_a_dropped_agent_is_closed(server):
     assert agent.executions[0]["result"] == "Own"
     del agent
     assert any(gc.collect() < 0 or closed.wait(0.1) for _ in range(50))
+    Agent().close()  # a round trip to the background loop
+    assert not caplog.text
 
 
 def test_exit_closes_an_agent_in_mid_stream(server):

@@ -20,7 +20,7 @@ class OrchestratorAgent(Agent):
         return "\n\n".join(filter(None, (super().system_prompt, advice)))
 
     def add_agent(self, agent: Agent, name: str, description: str | None = None) -> None:
-        """Offer a specialist as a tool. It keeps its own model, tools and history."""
+        """Offer a specialist as a tool. It keeps its model, tools and history, under our gates."""
 
         async def delegate(
             task: Annotated[str, "All that the specialist needs: it cannot see this conversation."],
@@ -30,4 +30,6 @@ class OrchestratorAgent(Agent):
                 return await agent.arun(task)
 
         about = description or agent.system_description or f"Hand a task to {name}."
-        self.add_tool(tool(name=name, description=about)(delegate))
+        # Handing over changes nothing itself, and each call of the specialist's is judged.
+        self.add_tool(tool(name=name, description=about, effects=["read"])(delegate))
+        self._specialists += (agent,)

@@ -11,6 +11,7 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from agentm.core.abi.errors import AgentmError
+from agentm.sdk.nesting import callers_loop
 
 T = TypeVar("T")
 
@@ -44,7 +45,8 @@ def is_current() -> bool:
 
 
 def refuse_to_block() -> None:
-    if is_current():
+    """Not on this loop, nor on one that has to answer the callbacks of the run around us."""
+    if is_current() or ((loop := callers_loop()) and loop is asyncio._get_running_loop()):
         raise AgentmError(
             "a blocking call inside an async tool or handler would stop every agent: "
             "await its async twin, such as `arun`, or make the function a plain one"

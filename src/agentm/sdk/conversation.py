@@ -30,7 +30,6 @@ class Conversation:
 
     def __init__(self) -> None:
         self.session: AgentSession | None = None  # the latest, which can be read once closed
-        self.resume: str | None = None  # the stored session to begin from
         self.history: History | None = None
         self.system = ""
         self._setup: Setup | None = None  # None while closed
@@ -74,8 +73,10 @@ class Conversation:
         if self.session and setup == self._setup:
             return self.session
         await self._shut()
-        resume = self.session.id if self.session and self.session.entries else self.resume
-        config = structs.replace(setup.config(self._system(), self._store), resume=resume)
+        resume = self.session.id if self.session and self.session.entries else setup.resume
+        below = [name for each in setup.specialists for name in await each.tool_names()]
+        config = setup.config(self._system(), self._store)
+        config = structs.replace(config, resume=resume, tools_below=below)
         self.session = await AgentSession.create(config, setup.plan(config))
         self._setup, self._process = setup, os.getpid()
         _open.add(self)

@@ -1,29 +1,18 @@
 """Asking a model once, with no loop and no history."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+from typing import Any
 
 from agentm.core.abi.messages import Request, ThinkingLevel
 from agentm.core.abi.ports import Model
 from agentm.sdk import background
 from agentm.sdk.conversation import Conversation
+from agentm.sdk.forwarding import takes_same_as
 from agentm.sdk.history import Turn, as_message, paired
 from agentm.sdk.results import ProviderResponse, response_of
 from agentm.sdk.setup import Setup, model_of
 from agentm.sdk.tools import Tool, usable
-
-
-def complete(
-    prompt: str | Sequence[Turn],
-    *,
-    model: str | Model | None = None,
-    system: str = "",
-    tools: Iterable[Tool | Callable[..., object]] = (),
-    thinking: ThinkingLevel | None = None,
-) -> ProviderResponse:
-    """One reply to a text, or to turns as in `chat_history`. Calls are returned, and not run."""
-    return background.wait(
-        acomplete(prompt, model=model, system=system, tools=tools, thinking=thinking)
-    )
 
 
 async def acomplete(
@@ -38,7 +27,7 @@ async def acomplete(
     turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
     if turns and turns[0].get("role") == "system":
         system = "\n\n".join(filter(None, (system, turns.pop(0)["content"])))
-    messages = tuple(paired(map(as_message, turns)))
+    messages = tuple(paired(map(as_message, turns, count(1))))
     specs = tuple(usable(each).runnable.spec for each in tools)
 
     async def ask() -> ProviderResponse:
@@ -59,3 +48,9 @@ async def acomplete(
             await conversation.close()
 
     return await background.run_on(background.event_loop(), ask())
+
+
+@takes_same_as(acomplete)
+def complete(*args: Any, **kwargs: Any) -> ProviderResponse:
+    """One reply to a text, or to turns as in `chat_history`. Calls are returned, and not run."""
+    return background.wait(acomplete(*args, **kwargs))

@@ -17,6 +17,7 @@ from agentm.core.abi.messages import (
     ToolResult,
     UserMessage,
 )
+from agentm.core.lib.history import Growth
 from agentm.core.lib.json import plain
 
 Turn = dict[str, Any]
@@ -58,7 +59,7 @@ def as_turn(message: Message) -> Turn:
     return turn | ({"images": images} if images else {})
 
 
-def as_message(turn: Turn) -> Message:
+def as_message(turn: Turn, number: int) -> Message:
     try:
         read = msgspec.convert(turn, _User | _Assistant | _Result)
         text = (Text(read.content),) if read.content else ()
@@ -67,7 +68,7 @@ def as_message(turn: Turn) -> Message:
             return AssistantMessage((*text, *calls))
         content = (*text, *map(Image, read.images))
     except ValueError as error:
-        raise ConfigError(f"the history has a turn that cannot be read: {error}") from None
+        raise ConfigError(f"turn {number} of the history cannot be read: {error}") from None
     if isinstance(read, _User):
         return UserMessage(content)
     return ToolResult(content, read.id, read.name, "error" if read.is_error else "ok")
@@ -95,30 +96,37 @@ class History:
 
     def __init__(self) -> None:
         self.turns: list[Turn] = []
+        self._growth = Growth()
         self._shown: list[tuple[Turn, Message]] = []
+        self._untouched: list[Turn] = []  # copies, by which an edit is noticed
 
     def show(self, system: str, messages: Sequence[Message]) -> None:
         """Bring the list up to date, in place, but leave alone an edit that is yet to be used."""
-        if not self._is_edited():
-            self._shown = [(as_turn(message), message) for message in messages]
-            self.turns[:] = [turn for turn, _ in self._shown]
-        self.turns[:] = [{"role": "system", "content": system}, *self._spoken()]
+        spoken = self._spoken()
+        if spoken == self._untouched:
+            spoken = self._extended(spoken, tuple(messages))
+        self.turns[:] = [{"role": "system", "content": system}, *spoken]
 
     def take_edit(self) -> list[Message] | None:
         """The conversation as the application left it, if it changed anything."""
-        if not self._is_edited():
+        if (spoken := self._spoken()) == self._untouched:
             return None
         # An untouched turn keeps its message, with the reasoning that a dict does not show.
-        kept = {id(turn): message for turn, message in self._shown if as_turn(message) == turn}
-        turns = self._spoken()
-        messages = paired(kept.get(id(turn)) or as_message(turn) for turn in turns)
-        self._shown = [(as_turn(message), message) for message in messages]
-        self.turns[len(self.turns) - len(turns) :] = [turn for turn, _ in self._shown]
+        shown = zip(self._shown, self._untouched, strict=True)
+        kept = {id(turn): message for (turn, message), copy in shown if turn == copy}
+        messages = paired(
+            kept.get(id(turn)) or as_message(turn, number) for number, turn in enumerate(spoken, 1)
+        )
+        self._growth = Growth()
+        self.turns[len(self.turns) - len(spoken) :] = self._extended([], tuple(messages))
         return messages
+
+    def _extended(self, turns: list[Turn], messages: tuple[Message, ...]) -> list[Turn]:
+        same = self._growth.unchanged(messages)
+        self._shown[same:] = [(as_turn(message), message) for message in messages[same:]]
+        self._untouched[same:] = map(as_turn, messages[same:])
+        return turns[:same] + [turn for turn, _ in self._shown[same:]]
 
     def _spoken(self) -> list[Turn]:
         first = self.turns[0] if self.turns else None
         return self.turns[isinstance(first, dict) and first.get("role") == "system" :]
-
-    def _is_edited(self) -> bool:
-        return self._spoken() != [as_turn(message) for _, message in self._shown]

@@ -20,8 +20,9 @@ from agentm.core.lib.reading.configs import typed
 from agentm.core.runtime.session import AgentSession
 from agentm.sdk import background
 from agentm.sdk.agent import Agent
+from agentm.sdk.nesting import Enclosure
 from agentm.sdk.relay import answer_of
-from agentm.sdk.run import Surroundings, call_of, within
+from agentm.sdk.run import call_of
 from agentm.terminal.client import Terminal
 from agentm.terminal.local import LocalBackend
 from agentm.terminal.protocol import Listener
@@ -49,7 +50,7 @@ def shell(
     terminal = Terminal(
         _AgentBackend(agent),
         typed(chosen, Settings, Origin(), "shell"),
-        [structs.replace(each, name=each.name.removeprefix("/")) for each in commands],
+        commands,
     )
     if asyncio._get_running_loop() is None:
         status = asyncio.run(terminal.run())
@@ -67,7 +68,7 @@ class _AgentBackend:
 
     def __init__(self, agent: Agent) -> None:
         self._agent, self._held = agent, AsyncExitStack()
-        self._surroundings = Surroundings((agent._conversation,))
+        self._enclosure = Enclosure(agent._conversation, agent.approve)
         self._away = partial(background.run_on, background.event_loop())
         self._opening = asyncio.Lock()
 
@@ -96,21 +97,19 @@ class _AgentBackend:
         setup = structs.replace(agent._current_setup(), commands=True)
         async with self._opening:
             session = await self._held.enter_async_context(agent._conversation.held(setup))
-            approver = self._surroundings.approver = self._approver(user, session)
-            session.config = structs.replace(session.config, approver=approver)
+            self._held.enter_context(self._enclosure.around(session, self._approver(user, session)))
             self._local = LocalBackend(session)
             self._held.push_async_callback(self._local.close)
             await self._local.open(listen, user)
 
     async def _submit(self, message: UserMessage) -> None:
         self._agent._conversation.system = self._agent.system_prompt
-        within(self._surroundings)  # so that a specialist's questions come to the terminal too
+        self._enclosure.enter()
         await self._local.submit(message)
 
     async def _close(self) -> None:
         async with self._opening:
             await self._held.aclose()
-        self._surroundings.clear()
 
     def _approver(self, user: User, session: AgentSession) -> Approver | None:
         if (approve := self._agent.approve) is None:

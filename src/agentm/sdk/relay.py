@@ -10,6 +10,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from agentm.core.abi.errors import AgentmError
 from agentm.core.abi.events import RunResult
 from agentm.core.lib.calling import in_thread
 from agentm.sdk import background
@@ -50,6 +51,8 @@ class Relay:
 
     async def call(self, callback: Callable[[], object]) -> object:
         """Have the caller run a callback, once it has taken every event so far."""
+        if self._ended.is_set():  # an agent that a tool left running is asking
+            raise AgentmError("the run that would answer has ended")
         self.put(errand := _Errand(callback, Future()))
         answer = await asyncio.wrap_future(errand.answer)
         return await answer if inspect.isawaitable(answer) else answer

@@ -1,15 +1,13 @@
 """One prompt of an `Agent`: its cap, its callbacks and its stream, as handlers on the bus."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
-from agentm.core.abi.errors import AgentmError, ConfigError
+from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.events import (
     Ask,
     Continue,
@@ -25,89 +23,64 @@ from agentm.core.abi.events import (
     ToolOutputEvent,
 )
 from agentm.core.abi.messages import AssistantMessage, ToolResult, UserMessage
-from agentm.core.abi.ports import Approver
 from agentm.core.lib.json import plain
 from agentm.core.lib.structured import expecting, shape_of
 from agentm.core.runtime.session import AgentSession
 from agentm.sdk.conversation import Conversation
+from agentm.sdk.nesting import Enclosure
 from agentm.sdk.relay import Relay
 from agentm.sdk.results import ProviderResponse, ToolCall, response_of, succeeded
 from agentm.sdk.setup import Setup
 
+Prompt = str | UserMessage
 Approve = Callable[[ToolCall], bool | Awaitable[bool]]
 OnToolCall = Callable[[ToolCall], object]
 OnIteration = Callable[[int, ProviderResponse], object]
-
-
-class Surroundings(Struct):
-    """What a run's tools, and the agents that they call, take over from it."""
-
-    conversations: tuple[Conversation, ...] = ()  # those that are waiting for them
-    approver: Approver | None = None
-    loop: asyncio.AbstractEventLoop | None = None  # of a caller that awaits
-
-    def clear(self) -> None:
-        """A task or a connection that outlives the run has a copy of its context."""
-        self.conversations, self.approver, self.loop = (), None, None
-
-
-_surroundings: ContextVar[Surroundings] = ContextVar("the surroundings of a run")
-
-
-def surroundings() -> Surroundings:
-    return _surroundings.get(Surroundings())
-
-
-def within(inner: Surroundings) -> None:
-    """For the rest of this task, and the tasks that it starts."""
-    _surroundings.set(inner)
 
 
 class Run(Struct, kw_only=True):
     conversation: Conversation
     setup: Setup
     system: str
-    prompt: str | UserMessage
+    prompt: Prompt
     max_iterations: int | None
     approve: Approve | None
     on_tool_call: OnToolCall | None
     on_iteration: OnIteration | None
-    relay: Relay
+    relay: Relay = field(default_factory=Relay)
     streaming: bool = False
-    output: Any = None
+    output: Any = None  # the type of the answer
     _iterations: int = 0
     _streamed: list[str] = []  # the text of the reply that is arriving
 
-    async def work(self) -> RunResult:
-        outer, conversation = surroundings(), self.conversation
-        if conversation in outer.conversations:
-            raise AgentmError("an agent cannot be run from inside its own run")
+    async def work(self, *, streaming: bool = False, output: object = None) -> RunResult:
+        self.streaming, self.output = streaming, output
         if self.max_iterations is not None and self.max_iterations < 1:
             raise ConfigError("max_iterations must be at least 1, or None for no limit")
         if isinstance(self.prompt, str) and not self.prompt.strip():
             raise ConfigError("the prompt is empty")
         shape = None if self.output is None else shape_of(self.output)
-        approver = self._ask if self.approve else outer.approver
-        inner = Surroundings((*outer.conversations, conversation), approver, self.relay.loop)
+        conversation = self.conversation
+        enclosure = Enclosure(conversation, self.approve, self.relay.loop)
         async with conversation.held(self.setup, self.relay) as session:
             conversation.system = self.system
-            session.config = structs.replace(session.config, approver=approver)
             with ExitStack() as handlers:
-                within(inner)
-                handlers.callback(inner.clear)
+                enclosure.enter()
+                handlers.enter_context(
+                    enclosure.around(session, self._ask if self.approve else None)
+                )
                 if shape:
                     handlers.enter_context(expecting(session, shape))
                 for unsubscribe in self._subscribe(session):
                     handlers.callback(unsubscribe)
                 result = await session.prompt(self.prompt)
-            session.config = structs.replace(session.config, approver=None)
         if shape and not result.failed:
             return structs.replace(result, output=shape.convert(result.output))
         return result
 
     def answer(self) -> Any:
         result = succeeded(self.relay.result())
-        return result.text if self.output is None or self.streaming else result.output
+        return result.text if self.output is None else result.output
 
     def _subscribe(self, session: AgentSession) -> Iterator[Callable[[], None]]:
         subscribe = session.bus.subscribe

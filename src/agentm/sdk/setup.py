@@ -1,6 +1,7 @@
 """What an `Agent` asks of its session, and the stack of atoms that follows from it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct, structs
@@ -15,6 +16,8 @@ from agentm.core.abi.tool import Tool
 from agentm.core.lib.models.services import ALIASES, SERVICES
 from agentm.core.lib.reading.configs import typed
 from agentm.core.lib.reading.problems import nearest, suggest
+from agentm.core.runtime.log import InMemorySessionManager
+from agentm.core.runtime.session import AgentSession
 from agentm.extensions.loader import compile_plan
 from agentm.extensions.places import BUILTIN
 
@@ -34,6 +37,8 @@ class Setup(Struct, frozen=True, kw_only=True):
     cwd: str = "."
     trust: bool | None = None
     persist: bool = False
+    resume: str | None = None  # the stored session to begin from
+    specialists: tuple["Setup", ...] = ()  # at any depth
     commands: bool = False  # input that starts with "/" is a command
 
     def config(self, system: Callable[[], str], store: SessionManager) -> AgentSessionConfig:
@@ -64,6 +69,15 @@ class Setup(Struct, frozen=True, kw_only=True):
                 if not (atom.manifest.name == "observability" and atom.spec.origin.line)
             )
         )
+
+    async def tool_names(self) -> list[str]:
+        """Those that are known before a start, and so not an MCP server's."""
+        if self.scenario or self.extensions:
+            config = self.config(str, InMemorySessionManager())
+            with suppress(ConfigError):  # it is raised when the agent runs
+                await (dry := AgentSession(config)).install(self.plan(config))
+                return list(dry.tools)
+        return [tool.name for tool in self.tools]
 
     def _without_scenario(self) -> list[AtomLike]:
         names = ["reply_check", "compaction", *(["observability"] if self.persist else [])]

@@ -14,7 +14,7 @@ from agentm.core.abi import tool as abi
 from agentm.core.lib.json import plain
 from agentm.core.lib.tools import as_tool, handler_tool, serialized
 from agentm.sdk import background
-from agentm.sdk.run import surroundings
+from agentm.sdk.nesting import callers_loop
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -164,9 +164,7 @@ def _on_callers_loop(made: abi.Tool) -> abi.Tool:
         relayed = abi.ToolContext(
             context.call_id, lambda text: background.run_on(home, write(text))
         )
-        return await background.run_on(
-            surroundings().loop or home, _awaited(made, arguments, relayed)
-        )
+        return await background.run_on(callers_loop() or home, _awaited(made, arguments, relayed))
 
     return structs.replace(made, run=run)
 

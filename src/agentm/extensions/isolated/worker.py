@@ -16,23 +16,18 @@ from typing import Any, cast
 from msgspec import structs
 
 from agentm.core.abi.entries import Header
-from agentm.core.abi.events import Ask, Deny, Gate, Notice, Rewrite, RunResult, ToolCallEvent
+from agentm.core.abi.events import Ask, Deny, RunResult, ToolCallEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.ports import Operations, SessionManager, StoredSession, StreamFn
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, AtomSpec
 from agentm.core.abi.tool import Tool, ToolContext
+from agentm.core.lib.agents.binding import as_seen_above, bind
 from agentm.core.lib.agents.children import do_job
 from agentm.core.runtime.log import Log
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.importing import import_atom
 from agentm.extensions.isolated.host import Order
 from agentm.extensions.isolated.link import Link, Remote
-
-
-class _Asks(Ask, frozen=True):
-    """All that the host's gates ask, since a handler can return only one objection."""
-
-    each: tuple[Ask, ...] = ()
 
 
 class Child:
@@ -60,9 +55,7 @@ class Child:
         ports = _atom(partial(self._fill_ports, order))
         await parent.install(structs.replace(order.plan, atoms=(*resolvers, ports)))
         parent.log = Log(cast(StoredSession, self.host), ())  # it is only ever synced
-        parent.bus.subscribe(Gate, self._judge, scope="tree")
-        parent.bus.subscribe(Rewrite, self._rewrite, scope="tree")
-        parent.bus.subscribe(Notice, lambda event: self.host.publish(event), scope="tree")
+        bind(parent.bus, self.host)
         return parent
 
     def _fill_ports(self, order: Order, api: ExtensionAPI) -> None:
@@ -103,22 +96,8 @@ class Child:
             done.set()
             await holding
 
-    async def _judge(self, event: Gate) -> Deny | Ask | None:
-        verdict: Deny | tuple[Ask, ...] = await self.host.judge(event)
-        if isinstance(verdict, Deny):
-            return verdict
-        return _Asks(" ".join(ask.reason for ask in verdict), each=verdict) if verdict else None
-
     async def _approve(self, call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
-        flat = (one for ask in asks for one in (ask.each if isinstance(ask, _Asks) else [ask]))
-        return cast(bool | Deny, await self.host.approve(call, tuple(dict.fromkeys(flat))))
-
-    async def _rewrite(self, event: Rewrite) -> object:
-        rewritten = await self.host.rewrite(event)
-        for field in reversed(event.replaces.values()):  # an answer makes a message moot
-            if getattr(rewritten, field) != getattr(event, field):
-                return getattr(rewritten, field)
-        return None
+        return cast(bool | Deny, await self.host.approve(call, as_seen_above(asks)))
 
 
 class _Files:
