@@ -18,18 +18,25 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
+
+from workloads import END as LAST_WORDS
+from workloads import cpu_seconds, print_table, reading
 
 from agentm.gateway.address import Address
 from agentm.gateway.client import Client
-from agentm.gateway.protocol import VERSION, Event, Hello, Reply, Send, Welcome
+from agentm.gateway.ledger import Channel, digest
+from agentm.gateway.protocol import EVENTS, VERSION, Event, Hello, Reply, Send, Welcome
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 DELTA = b'data: {"choices":[{"index":0,"delta":{"content":"%s"}}]}\n\n'
 END = (
     b'data: {"choices":[{"index":0,"delta":{},"finish_reason":"stop"}],'
     b'"usage":{"prompt_tokens":500,"completion_tokens":10}}\n\ndata: [DONE]\n\n'
+)
+UNLIMITED = dict.fromkeys(
+    ["messages_per_minute", "idle_seconds", "tokens_per_day", "sender_tokens_per_day"], 10**12
 )
 
 
@@ -104,10 +111,6 @@ class Load:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return round(int(re.search(r"VmRSS:\s+(\d+)", status)[1]) * 1024 / 1e6, 1)
 
-    def cpu_seconds(self):
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
     def resident(self):
         """The sessions whose logs the gateway holds open."""
         links = (os.path.realpath(each) for each in Path(f"/proc/{self.pid}/fd").iterdir())
@@ -115,37 +118,48 @@ class Load:
 
 
 @asynccontextmanager
+async def serving(env, folder, *flags):
+    """Gives the process's id. A warning or an error is a failure."""
+    command = [sys.executable, "-m", "agentm", "gateway", *flags]
+    process = await asyncio.create_subprocess_exec(
+        *command, cwd=folder, env=env, stderr=asyncio.subprocess.PIPE
+    )
+    try:
+        while not (line := await process.stderr.readline()).startswith(b"Serving"):
+            print(line.decode(), end="", file=sys.stderr)
+            assert line, "the gateway did not start"
+        errors = asyncio.create_task(process.stderr.read())
+        yield process.pid
+    finally:
+        process.terminate()
+        await process.wait()
+    assert re.fullmatch(rb"(Waiting for .*\n)?", await errors), errors.result()
+
+
+@asynccontextmanager
 async def gateway(tokens=10, pause=0, **limits):
     load = Load(tokens, pause)
     model = await asyncio.start_server(load.model, "127.0.0.1", 0, backlog=2048)
     with tempfile.TemporaryDirectory() as home:
-        limits = {"messages_per_minute": 1_000_000, "idle_seconds": 86_400} | limits
+        limits = UNLIMITED | limits
         table = "".join(f"{name} = {value}\n" for name, value in limits.items())
         Path(home, "config.toml").write_text(f"[gateway]\n{table}")
         url = f"http://127.0.0.1:{model.sockets[0].getsockname()[1]}/v1"
         env = {"AGENTM_HOME": home, "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "benchmark"}
-        command = [sys.executable, "-m", "agentm", "gateway", "--model", "openai/m"]
-        process = await asyncio.create_subprocess_exec(
-            *command, cwd=home, env=os.environ | env, stderr=asyncio.subprocess.PIPE
-        )
         try:
-            while not (line := await process.stderr.readline()).startswith(b"Serving"):
-                print(line.decode(), end="", file=sys.stderr)
-                assert line, "the gateway did not start"
-            errors = asyncio.create_task(process.stderr.read())
-            hello = Hello(VERSION, "benchmark", events=("delta",))
-            load.pid, load.client = process.pid, Client(Address(f"{home}/gateway/socket"), hello)
-            async with asyncio.TaskGroup() as group:
+            async with (
+                serving(os.environ | env, home, "--model", "openai/m") as load.pid,
+                asyncio.TaskGroup() as group,
+            ):
+                hello = Hello(VERSION, "benchmark", events=("delta",))
+                load.client = Client(Address(f"{home}/gateway/socket"), hello)
                 listening = group.create_task(load.listen(ready := asyncio.Event()))
                 await ready.wait()
                 await load.turn("warm-up")
                 yield load
                 listening.cancel()
         finally:
-            process.terminate()
-            await process.wait()
             model.close()
-        assert not await errors, errors.result()
 
 
 async def resident(scale, live=1_000):
@@ -161,7 +175,7 @@ async def resident(scale, live=1_000):
             "megabytes": full,
             "megabytes_at_start": empty,
             "kilobytes_a_session": round((full - empty) * 1000 / count, 1),
-            "cpu_ms_a_turn": round(load.cpu_seconds() * 1000 / count / 20, 2),
+            "cpu_ms_a_turn": round(cpu_seconds(load.pid) * 1000 / count / 20, 2),
         }
 
 
@@ -174,13 +188,13 @@ async def streaming(scale):
     """1,000 chats at once, each given 200 tokens at 10 a second. Any loss is an error."""
     count = int(1_000 * scale)
     async with gateway(tokens=200, pause=0.1) as load:
-        began, cpu = time.perf_counter(), load.cpu_seconds()
+        began, cpu = time.perf_counter(), cpu_seconds(load.pid)
         await asyncio.gather(*map(load.turn, range(count)))
         return {
             "streaming_at_once": load.most_streaming,
             "tokens_delivered": count * 200,
             "seconds": round(time.perf_counter() - began, 1),
-            "cpu_us_a_token": round((load.cpu_seconds() - cpu) * 1e6 / count / 200),
+            "cpu_us_a_token": round((cpu_seconds(load.pid) - cpu) * 1e6 / count / 200),
             "megabytes": load.megabytes(),
         }
 
@@ -216,15 +230,38 @@ async def flat(scale):
     return {"turns": tenth * 200, "megabytes_after_each_tenth": sizes}
 
 
-BENCHMARKS = {each.__name__: each for each in (resident, all_live, streaming, latency, flat)}
+async def converse(env, project):
+    """As a client that asks for every event."""
+    hello = Hello(VERSION, "benchmark", events=tuple(EVENTS.values()))
+    client = Client(Address(f"{env['AGENTM_HOME']}/gateway/socket"), hello)
+    async with serving(env, project, "--scenario", "local") as pid, aclosing(client.frames()) as frames:
+        async for frame in frames:
+            if isinstance(frame, Welcome):
+                await client.tell(Send("a", "1", "ann", "Go"))
+            elif isinstance(frame, Reply):
+                assert frame.text.endswith(LAST_WORDS), frame.detail
+                return reading(pid)
+
+
+def jobs(scale):
+    """Those of workloads.py."""
+    session = f"chat-{digest(Channel('owner', 'benchmark', 'local'), 'a').hex()}-0"
+    print_table("The gateway", lambda *place: asyncio.run(converse(*place[:2])), scale, session)
+
+
+LOADS = {each.__name__: each for each in (resident, all_live, streaming, latency, flat)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
+    parser.add_argument("names", nargs="*", metavar="|".join(["jobs", *LOADS]))
     parser.add_argument("--scale", type=float, default=1)
     arguments = parser.parse_args()
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
     gc.disable()  # this process's pauses would count against the gateway
-    for name in arguments.names or BENCHMARKS:
-        print(name, json.dumps(asyncio.run(BENCHMARKS[name](arguments.scale))), flush=True)
+    names = arguments.names or ["jobs", *LOADS]
+    if "jobs" in names:
+        jobs(arguments.scale)
+    print("| The gateway under load | Result |\n|---|---|")
+    for load in filter(None, map(LOADS.get, names)):
+        print("| {} | {} |".format(*asyncio.run(load(arguments.scale))), flush=True)

@@ -23,10 +23,11 @@ from agentm.core.abi.events import (
 from agentm.core.abi.messages import Text, UserMessage
 from agentm.core.abi.ports import User
 from agentm.core.abi.session_config import AgentSessionConfig
-from agentm.core.lib.calling import FAILURES, describe
+from agentm.core.lib.calling import FAILURES, describe, in_thread
 from agentm.core.lib.commands import parse_command
 from agentm.core.lib.guarding.approving import Children, approver_for
 from agentm.core.runtime.session import AgentSession
+from agentm.extensions.loader import compile_plan
 from agentm.terminal import reports, switching
 from agentm.terminal.gauge import Gauge
 from agentm.terminal.protocol import Listener, Said, Shown
@@ -140,7 +141,8 @@ class LocalBackend:
         async def attempt(trust: bool | None) -> AgentSession:
             session = AgentSession(structs.replace(self._attended(config), trust=trust))
             session.bus.subscribe(Notice, self._relay, scope="tree")
-            await session.start()
+            # Importing atoms takes a while, in which the prompt must go on taking keys.
+            await session.start(await in_thread(compile_plan, session.config))
             return session
 
         old = self.session
