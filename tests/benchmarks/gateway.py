@@ -9,7 +9,6 @@ import argparse
 import asyncio
 import gc
 import itertools
-import json
 import os
 import random
 import re
@@ -234,13 +233,16 @@ async def converse(env, project):
     """As a client that asks for every event."""
     hello = Hello(VERSION, "benchmark", events=tuple(EVENTS.values()))
     client = Client(Address(f"{env['AGENTM_HOME']}/gateway/socket"), hello)
-    async with serving(env, project, "--scenario", "local") as pid, aclosing(client.frames()) as frames:
-        async for frame in frames:
-            if isinstance(frame, Welcome):
-                await client.tell(Send("a", "1", "ann", "Go"))
-            elif isinstance(frame, Reply):
-                assert frame.text.endswith(LAST_WORDS), frame.detail
-                return reading(pid)
+    async with (
+        serving(env, project, "--scenario", "local") as pid,
+        aclosing(client.frames()) as frames,
+    ):
+        assert isinstance(await anext(frames), Welcome)
+        await client.tell(Send("a", "1", "ann", "Go"))
+        while not isinstance(frame := await anext(frames), Reply):
+            pass
+        assert frame.text.endswith(LAST_WORDS), frame.detail
+        return reading(pid)
 
 
 def jobs(scale):

@@ -93,6 +93,27 @@ def test_what_only_looks_like_markup_is_kept(text):
     assert shown(text) == [text]
 
 
+def test_emphasis_spans_the_lines_of_a_paragraph_and_no_further():
+    lines = drawn("> - **one\n>   two** and\n> three")
+    assert [text_of(line) for line in lines] == ["│ • one", "│   two and", "│ three"]
+    assert [text for line in lines for style, text in line if "bold" in style and text] == [
+        "one",
+        "two",
+    ]
+    for source in ("*.py\n\nb*", "**a\n1. b**", "*a\n```\nb*", "*a" + "\nb" * 6 + "*"):
+        assert shown(source) == source.split("\n")
+
+
+@given(markdown)
+def test_no_word_is_lost(source):
+    assert "".join(shown(source, 2_000)).count("word") >= source.count("word")
+
+
+def test_a_table_needs_no_outer_bars_and_a_bar_alone_makes_none():
+    lines = shown("Run a | b\nname | size\n--- | ---\nx | 1")
+    assert lines == ["Run a | b", "name  size", "────  ────", "x     1"]
+
+
 def test_a_link_shows_where_it_leads():
     assert shown("[docs](https://a.example)") == ["docs (https://a.example)"]
 

@@ -49,7 +49,7 @@ def test_a_large_paste_is_folded_and_sent_whole_and_never_as_a_command(launch, s
     tty.enter("", then="Heard.")
 
     assert prompt_of(server) == f" {text}"
-    assert "4,988 more lines" in tty.text
+    assert "4,989 more lines" in tty.text and "row4999" in tty.text
 
 
 def test_history_is_private_lasts_and_can_be_searched(launch, server, home):

@@ -3,11 +3,13 @@
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from agentm.core.lib.calling import FAILURES, describe
 from agentm.core.runtime.session import AgentSession
 from agentm.terminal.gauge import Gauge
 from agentm.terminal.protocol import Opened, Said, Status
-from agentm.terminal.reports import opened
+from agentm.terminal.reports import measured, opened
 
 if TYPE_CHECKING:
     from agentm.gateway.chat import Chat
@@ -50,15 +52,7 @@ async def status(chat: "Chat") -> None:
         await gauge.update()
     except FAILURES as error:
         chat.emit(Said(session.id, describe(error), "error"))
+    busy = session.running or bool(chat.waiting)
     chat.emit(
-        Status(
-            session.id,
-            busy=session.running or bool(chat.waiting),
-            model=session.model,
-            usage=gauge.usage,
-            cost=gauge.cost,
-            context=gauge.context,
-            window=gauge.window,
-            commands=commands(chat, session),
-        )
+        structs.replace(measured(session, gauge), busy=busy, commands=commands(chat, session))
     )

@@ -1,9 +1,9 @@
-"""A tool call: a line that says what it does, and a glimpse of what came of it."""
+"""Tool calls: for each a line that says what it does, and a glimpse of what came of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from agentm.core.abi.messages import ToolResult
+from agentm.core.abi.messages import ToolCall, ToolResult
 from agentm.core.lib.guarding.approving import call_summary
 from agentm.terminal.diffs import diff_lines, diff_size
 from agentm.terminal.lines import Line, clip, counted, rows_of, styled, width_of
@@ -48,10 +48,57 @@ class Call:
         output = rows_of(result.text)
         if result.is_error or ((self._output or rows > GLIMPSE) and not self.by):
             title = self.title(mark, "error" if result.is_error else "success", width)
+            rows += len(output) == rows + 1  # a line to say so would take as much room
             shown = _quoted(output[-rows:], "tool-output", width)
             return [title, *_more(len(output) - rows), *shown]
         size = output[0] if len(output) == 1 else counted(len(output), "line") if output else ""
         return [self.title(mark, "success", width, [styled("hint", size and f"  {size}")])]
+
+
+class Calls:
+    """Those of one run, its children's included, from the reply that asks for each to its end."""
+
+    def __init__(self, marks: Mapping[str, str], cwd: Callable[[], str]) -> None:
+        self._cwd = cwd
+        self.agents: dict[str, str] = {}  # the name of each child session
+        self.posed: set[str] = set()  # the diffs that questions have shown
+        self._marks = marks
+        self._open: dict[tuple[str, str], Call] = {}  # by session and id
+        self._announced: set[Call] = set()
+
+    def find(self, session: str, call: ToolCall, *, own: bool) -> Call:
+        """It is added if it is new."""
+        if (key := (session, call.id)) not in self._open:
+            by = "" if own else self.agents.get(session, "agent")
+            self._open[key] = Call(call.name, call.arguments, by, self._cwd())
+        return self._open[key]
+
+    def write(self, session: str, call_id: str, text: str) -> None:
+        if call := self._open.get((session, call_id)):
+            call.write(text)
+
+    def running(self, width: int) -> list[Line]:
+        started = [call for call in self._open.values() if call.started]
+        mark, rows = self._marks["running"], GLIMPSE // max(len(started), 1)
+        return [line for call in started for line in call.running(mark, width, rows)]
+
+    def announce(self, width: int) -> list[Line]:
+        """The session's own running calls, once each, for a child's lines to go under."""
+        due = [
+            c for c in self._open.values() if c.started and not c.by and c not in self._announced
+        ]
+        self._announced.update(due)
+        return [call.title(self._marks["running"], "hint", width) for call in due]
+
+    def end(
+        self, session: str, result: ToolResult, width: int, *, own: bool, rows: int
+    ) -> list[Line]:
+        call = self.find(session, ToolCall(result.call_id, result.name), own=own)
+        del self._open[session, result.call_id]
+        mark = self._marks["failed" if result.is_error else "ok"]
+        return call.ended(
+            result, mark, width, rows=rows, with_diff=diff_of(result) not in self.posed
+        )
 
 
 def diff_of(result: ToolResult) -> str:

@@ -1,7 +1,7 @@
 """The Markdown within a line, and tables of such."""
 
 import re
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 
 from markdown_it import MarkdownIt
 
@@ -13,6 +13,7 @@ _PARSER.disable(["escape", "entity"])  # a reader wants `C:\*.txt` and `&lt;` as
 _SPANS = {"strong": "bold", "em": "italic", "s": "strike", "link": "class:link"}
 _MARKUP = re.compile(r"[*_`\[~]")
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
+_BREAK = ("", "\n")
 
 
 def inline(source: str, style: str = "") -> Line:
@@ -33,10 +34,20 @@ def inline(source: str, style: str = "") -> Line:
                 line.append(styled("hint", f" ({target})"))
         elif token.type == "image":
             line += [(style, token.content), styled("hint", f" ({token.attrs['src']})")]
+        elif token.type.endswith("break"):
+            line.append(_BREAK)
         else:
             code = ["class:inline-code"] if token.type == "code_inline" else []
             line.append((" ".join(styles + code), token.content))
     return line
+
+
+def inline_lines(sources: list[str], style: str) -> list[Line]:
+    """Lines of one paragraph, whose emphasis and links may run from one into the next."""
+    if len(sources) == 1 or not any(map(_MARKUP.search, sources)):
+        return [inline(source, style) for source in sources]
+    runs = groupby(inline("\n".join(sources), style), lambda fragment: fragment is _BREAK)
+    return [list(run) for is_break, run in runs if not is_break]
 
 
 def cells(row: str) -> list[str]:

@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from typing import get_args
 
 from msgspec import structs
@@ -20,7 +19,7 @@ from agentm.core.abi.events import (
     ToolCallEvent,
     ToolOutputEvent,
 )
-from agentm.core.abi.messages import Text, UserMessage
+from agentm.core.abi.messages import UserMessage
 from agentm.core.abi.ports import User
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.calling import FAILURES, describe, in_thread
@@ -29,8 +28,8 @@ from agentm.core.lib.guarding.approving import Children, approver_for
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.loader import compile_plan
 from agentm.terminal import reports, switching
-from agentm.terminal.gauge import Gauge
-from agentm.terminal.protocol import Listener, Said, Shown
+from agentm.terminal.protocol import Listener, Said, Shown, Status
+from agentm.terminal.shell import TypedShell
 
 Attempt = Callable[[bool | None], Awaitable[AgentSession]]
 WithTrust = Callable[[Attempt, bool | None, User], Awaitable[AgentSession]]
@@ -64,9 +63,8 @@ class LocalBackend:
         self._job: asyncio.Task[None] | None = None
         self._steered = False
         self._children = Children()
-        self._typed: tuple[str, object] | None = None  # the session and text of a `!command`
-        self._stale = asyncio.Event()
-        self._measuring: asyncio.Task[None] | None = None
+        self._shell = TypedShell()
+        self._feed: reports.StatusFeed | None = None
         self._unsubscribe: Callable[[], None] = lambda: None
 
     async def open(self, listen: Listener, user: User) -> None:
@@ -106,9 +104,10 @@ class LocalBackend:
     async def close(self) -> None:
         if self.session:
             await self.interrupt()
-        if self._measuring:
-            self._measuring.cancel()
-        await asyncio.gather(*filter(None, [self._job, self._measuring]), return_exceptions=True)
+        if self._job:
+            await asyncio.wait([self._job])
+        if self._feed:
+            self._feed.close()
         self._unsubscribe()
         if isinstance(self._source, AgentSession):
             self._source.config = self._config
@@ -130,8 +129,7 @@ class LocalBackend:
         assert others  # since there is a user
 
         async def approve(call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
-            typed = self._typed == (call.session, call.arguments.get("command"))
-            return (typed and call.name == "bash") or await others(call, asks)
+            return self._shell.is_typed(call) or await others(call, asks)
 
         return structs.replace(config, user=self._config.user or self._user, approver=approve)
 
@@ -151,11 +149,12 @@ class LocalBackend:
             await asyncio.shield(old.shutdown())
 
     def _adopt(self, session: AgentSession) -> None:
-        self.session, self._gauge = session, Gauge(session)
+        if self._feed:
+            self._feed.close()
+        self.session, self._feed = session, reports.StatusFeed(session, self._listen, self._status)
         self._listen(reports.opened(session))
         if reports.cut_short(session):
             self._listen(Said(session.id, "The last run was cut short. /continue goes on with it."))
-        self._measuring = self._measuring or asyncio.create_task(self._measure())
         self._changed()
 
     # Input
@@ -177,7 +176,7 @@ class LocalBackend:
             self._listen(Said(session.id, text, "user"))
         try:
             if text.startswith("!"):
-                await self._run_shell(text[1:].strip())
+                await self._shell.run(session, text[1:].strip())
             elif name in self._commands:
                 await self._run_command(name, arguments)
             else:
@@ -192,19 +191,6 @@ class LocalBackend:
             self._steered = False
             result = await self._current.resume()
         self._steered = False
-
-    async def _run_shell(self, command: str) -> None:
-        session = self._current
-        if not command or "bash" not in session.tools:
-            raise AgentmError("this scenario has no shell" if command else "try: !git status")
-        self._typed = session.id, command
-        try:
-            result = await session.call_tool("bash", {"command": command})
-        finally:
-            self._typed = None
-        if result.outcome in ("ok", "error"):
-            report = f"The user ran this in the shell:\n$ {command}\n{result.text}"
-            await session.queue(UserMessage((Text(report),), source="shell"))
 
     @property
     def _commands(self) -> dict[str, str]:
@@ -239,27 +225,13 @@ class LocalBackend:
         self._children.hear(event)
         if isinstance(event, _SHOWN):
             self._listen(event)
-            if self.session and not isinstance(event, DeltaEvent | ToolOutputEvent):
+            if not isinstance(event, DeltaEvent | ToolOutputEvent):
                 self._changed()
 
     def _changed(self) -> None:
-        self._stale.set()
-        self._send_status()
+        if self._feed:
+            self._feed.changed()
 
-    async def _measure(self) -> None:
-        while await self._stale.wait():
-            self._stale.clear()
-            with suppress(AgentmError):  # a model that cannot be resolved is the run's to report
-                await self._gauge.update()
-            self._send_status()
-
-    def _send_status(self) -> None:
-        self._listen(
-            reports.status(
-                self._current,
-                self._gauge,
-                busy=self._job is not None,
-                held=self._held,
-                commands=self._commands,
-            )
-        )
+    def _status(self) -> Status:
+        held = tuple(message.text for message in self._held)
+        return Status("", busy=self._job is not None, waiting=held, commands=self._commands)

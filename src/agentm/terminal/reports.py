@@ -1,13 +1,18 @@
 """What a terminal is told about a session in this process."""
 
-from collections.abc import Iterable
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 
+from msgspec import structs
+
+from agentm.core.abi.errors import AgentmError
 from agentm.core.abi.messages import ToolResult, UserMessage
 from agentm.core.lib.agents.mode import ActiveAgent
 from agentm.core.lib.printable import one_line
 from agentm.core.runtime.session import AgentSession
 from agentm.terminal.gauge import Gauge
-from agentm.terminal.protocol import Opened, Status
+from agentm.terminal.protocol import Listener, Opened, Status
 
 _TAIL = 20  # messages that a resumed session shows
 
@@ -30,27 +35,56 @@ def waiting(session: AgentSession) -> list[UserMessage]:
     return [message for message in session.log.branch.queued.values() if message.source == "user"]
 
 
-def status(
-    session: AgentSession,
-    gauge: Gauge,
-    *,
-    busy: bool,
-    held: Iterable[UserMessage],
-    commands: dict[str, str],
-) -> Status:
-    """`held` and `commands` are the backend's, beside the session's own."""
-    stack = session.stack
-    agent = stack.port(ActiveAgent)() if ActiveAgent in stack.index["port"] else None
+class StatusFeed:
+    """Sends a session's status at once, and again when its figures have been worked out.
+
+    `backend` gives what the session cannot know: other work, input that is held, and commands.
+    """
+
+    def __init__(
+        self, session: AgentSession, listen: Listener, backend: Callable[[], Status]
+    ) -> None:
+        self._session, self._listen, self._backend = session, listen, backend
+        self._gauge, self._stale = Gauge(session), asyncio.Event()
+        self._measuring = asyncio.create_task(self._measure())
+
+    def changed(self) -> None:
+        self._stale.set()
+        self._send()
+
+    def close(self) -> None:
+        self._measuring.cancel()
+
+    async def _measure(self) -> None:
+        while await self._stale.wait():
+            self._stale.clear()
+            with suppress(AgentmError):  # a model that cannot be resolved is the run's to report
+                await self._gauge.update()
+            self._send()
+
+    def _send(self) -> None:
+        session, backend = self._session, self._backend()
+        stack = session.stack
+        agent = stack.port(ActiveAgent)() if ActiveAgent in stack.index["port"] else None
+        texts = *(message.text for message in waiting(session)), *backend.waiting
+        commands = {name: command.description for name, command in session.commands.items()}
+        status = structs.replace(
+            measured(session, self._gauge),
+            busy=backend.busy or session.running,
+            agent=agent.name if agent else "",
+            waiting=tuple(one_line(text, 200) for text in texts),
+            commands=commands | backend.commands,
+            cwd=str(session.cwd),
+        )
+        self._listen(status)
+
+
+def measured(session: AgentSession, gauge: Gauge) -> Status:
     return Status(
         session.id,
-        busy=busy or session.running,
-        agent=agent.name if agent else "",
         model=session.model + (f" ({session.thinking})" if session.thinking else ""),
         usage=gauge.usage,
         cost=gauge.cost,
         context=gauge.context,
         window=gauge.window,
-        waiting=tuple(one_line(each.text, 200) for each in (*waiting(session), *held)),
-        commands={name: each.description for name, each in session.commands.items()} | commands,
-        cwd=str(session.cwd),
     )

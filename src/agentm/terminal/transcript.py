@@ -1,7 +1,7 @@
 """Updates become lines: finished ones, which are printed once, and a few that are still live."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from agentm.core.abi.entries import CallStarted, Compacted, Note
 from agentm.core.abi.events import (
@@ -14,10 +14,17 @@ from agentm.core.abi.events import (
     TurnStartEvent,
     WarningEvent,
 )
-from agentm.core.abi.messages import AssistantMessage, Delta, Image, ToolResult, UserMessage
+from agentm.core.abi.messages import (
+    AssistantMessage,
+    Delta,
+    Image,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from agentm.core.abi.ports import Question
 from agentm.core.lib.printable import one_line
-from agentm.terminal.calls import GLIMPSE, Call, diff_of
+from agentm.terminal.calls import GLIMPSE, Calls, diff_of
 from agentm.terminal.diffs import changed_file, diff_lines
 from agentm.terminal.lines import Line, counted, paragraphs, rows_of, safe, styled, wrap
 from agentm.terminal.protocol import Opened, Said, Status, Update
@@ -34,7 +41,7 @@ _WORDS = {
     "error": "Error: ",
     "warning": "Warning: ",
 }
-_INPUT_ROWS = 12
+_FIRST_ROWS, _LAST_ROWS = 8, 3  # of long input
 _TYPED_COMMAND_ROWS = 200  # of the output of a `!command`, which was run to be read
 _KEPT_THINKING = 600  # characters
 
@@ -49,11 +56,8 @@ class Transcript:
         self._kind = ""  # of the latest block, since blocks of one kind may run together
         self._answer: TextStream | None = None
         self._thinking = ""
-        self._calls: dict[tuple[str, str], Call] = {}  # by session and id
-        self._announced: set[Call] = set()
-        self._agents: dict[str, str] = {}  # the name of each child session
+        self._calls = Calls(self._marks, lambda: self.status.cwd)
         self._output_rows = GLIMPSE
-        self._posed: set[str] = set()  # the diffs that this run's questions showed
         self._last: ToolResult | None = None
 
     def take(self) -> list[Line]:
@@ -63,14 +67,12 @@ class Transcript:
 
     def live(self) -> list[Line]:
         width = self._width()
-        running = [call for call in self._calls.values() if call.started]
+        running = self._calls.running(width)
         lines = self._answer.unfinished(width) if self._answer else []
         thoughts = paragraphs(" ".join(self._thinking.split()), "thinking", width)[-3:]
         if thoughts or (running and self._kind != "call") or (lines and self._kind != "answer"):
             lines = self._gap() + lines + thoughts
-        for call in running:
-            lines += call.running(self._marks["running"], width, GLIMPSE // len(running))
-        return lines
+        return lines + running
 
     def show(self, update: Update) -> None:
         match update:
@@ -82,8 +84,8 @@ class Transcript:
                 self.say(text, role)
             case WarningEvent(text=text):
                 self.say(text, "warning")
-            case ToolOutputEvent(session, call_id, text) if (session, call_id) in self._calls:
-                self._calls[session, call_id].write(text)
+            case ToolOutputEvent(session, call_id, text):
+                self._calls.write(session, call_id, text)
             case EntryEvent(session, entry):
                 self._record(session, entry.record)
             case _ if update.session == self.status.session:
@@ -94,8 +96,8 @@ class Transcript:
         if role == "user":
             self._output_rows = _TYPED_COMMAND_ROWS if text.startswith("!") else GLIMPSE
             rows = rows_of(text)
-            if len(rows) > _INPUT_ROWS:
-                rows[_INPUT_ROWS:] = [f"… {counted(len(rows) - _INPUT_ROWS, 'more line')}"]
+            if (more := len(rows) - _FIRST_ROWS - _LAST_ROWS) > 1:  # the question often comes last
+                rows[_FIRST_ROWS:-_LAST_ROWS] = [f"… {counted(more, 'more line')}"]
             text = "\n".join(row if len(row) <= 2000 else f"{row[:2000]}…" for row in rows)
             if self._settings.plain and self.status.busy:  # it stands where it was typed
                 return
@@ -112,7 +114,7 @@ class Transcript:
         width, detail = self._width(), question.detail
         lines = paragraphs(question.text, "question", width)
         if file := changed_file(detail):
-            self._posed.add(detail)
+            self._calls.posed.add(detail)
             lines += paragraphs(file, "tool", width, "  ") + diff_lines(detail, width)
         else:
             lines += paragraphs(detail, "", width, "  ")
@@ -148,7 +150,7 @@ class Transcript:
         if not status.busy:
             self._end_answer()
             self.activity = ""
-            self._calls, self._agents, self._announced, self._posed = {}, {}, set(), set()
+            self._calls = Calls(self._marks, lambda: self.status.cwd)
 
     def _progress(self, update: Update) -> None:
         match update:
@@ -182,51 +184,38 @@ class Transcript:
 
     def _record(self, session: str, record: object) -> None:
         own = session == self.status.session
-        by = "" if own else self._agents.get(session, "agent")
         match record:
             case UserMessage(source="user") if own:
                 images = sum(isinstance(block, Image) for block in record.content)
                 self.say(record.text + f"\n[{counted(images, 'image')}]" * bool(images), "user")
             case AssistantMessage():
-                self._reply(session, record, by)
+                self._reply(session, record, own=own)
             case CallStarted(call_id, name, arguments):
-                call = self._calls.setdefault((session, call_id), self._call(name, arguments, by))
+                call = self._calls.find(session, ToolCall(call_id, name, arguments), own=own)
                 call.started = True
                 if self._settings.plain:
                     self.block([call.title(self._marks["running"], "", self._width())], "call")
             case ToolResult():
-                call = self._calls.pop((session, record.call_id), self._call(record.name, {}, by))
-                self._end_call(call, record)
+                self._end_call(session, record, own=own)
             case Note("agent", {"name": str(name)}) if not own:
-                self._agents[session] = one_line(name, 24)
+                self._calls.agents[session] = one_line(name, 24)
             case Compacted() if own and self.activity:
                 self.say("Older messages were compacted to make room.", "hint")
 
-    def _call(self, name: str, arguments: dict[str, Any], by: str) -> Call:
-        return Call(name, arguments, by, self.status.cwd)
-
-    def _reply(self, session: str, reply: AssistantMessage, by: str) -> None:
+    def _reply(self, session: str, reply: AssistantMessage, *, own: bool) -> None:
         for call in reply.calls:
-            self._calls[session, call.id] = self._call(call.name, call.arguments, by)
-        if not by:
+            self._calls.find(session, call, own=own)
+        if own:
             if self._answer is None and reply.text:
                 self._write_answer(reply.text)
             self._end_answer()
             self.activity = "Working"
 
-    def _end_call(self, call: Call, result: ToolResult) -> None:
-        width = self._width()
-        if call.by and not self._settings.plain:  # a child's lines go under the call that made it
-            for parent in self._calls.values():
-                if parent.started and not parent.by and parent not in self._announced:
-                    self._announced.add(parent)
-                    self.block([parent.title(self._marks["running"], "hint", width)], "call")
-        mark = self._marks["failed" if result.is_error else "ok"]
-        unseen = diff_of(result) not in self._posed
-        self.block(
-            call.ended(result, mark, width, rows=self._output_rows, with_diff=unseen), "call"
-        )
-        self._last = result
+    def _end_call(self, session: str, result: ToolResult, *, own: bool) -> None:
+        width, self._last = self._width(), result
+        if not (own or self._settings.plain):
+            self.block(self._calls.announce(width), "call")
+        self.block(self._calls.end(session, result, width, own=own, rows=self._output_rows), "call")
 
     def _write_answer(self, text: str) -> None:
         if self._answer is None:
