@@ -146,6 +146,13 @@ async def test_each_undo_goes_one_prompt_further_back(start, repo):
     assert (await session.prompt("/undo")).detail == "There is nothing to undo."
 
 
+async def test_a_restriction_made_since_the_prompt_outlasts_its_undo(start, repo):
+    session = await start(*ATOMS, "contrib.extensions.plan_mode", script=[*"12", put("c"), "No."])
+    for prompt in ("One", "Two", "/plan", "/undo", "/undo", "Three"):
+        assert not (await session.prompt(prompt)).failed
+    assert (len(session.messages), (repo / "c").exists()) == (4, False)
+
+
 async def test_steering_goes_with_its_prompt_and_is_not_delivered_again(start, repo):
     async def steer(request):
         await session.queue("Also this.")
@@ -181,6 +188,27 @@ async def test_nor_is_one_made_while_the_run_went_on(did, repo):
     assert "a has been changed" in (await session.prompt("/undo")).detail
 
 
+async def test_the_user_can_spare_what_they_saved_while_a_command_ran(did, repo):
+    asked, answers = [], [None, 1, 0, 1]
+
+    async def user(question):
+        asked.append(question)
+        return None if (number := answers.pop(0)) is None else question.choices[number]
+
+    session = await did(put("a"), sh("echo z > c; echo mine > src/b"), user=user)
+    now = contents(repo)
+    assert (await session.prompt("/undo")).detail == "Nothing was undone."
+    assert (contents(repo), asked[0].detail.split()) == (now, ["c", "src/b"])
+    assert (await session.prompt("/undo")).text.splitlines()[1:-1] == [
+        "  restored a",
+        "Changed while a command ran, by it or by you:",
+        "  removed c",
+        "Not taken back:",
+        "  src/b, as you chose",
+    ]
+    assert ((repo / "src/b").read_text(), (repo / "c").exists()) == ("mine\n", False)
+
+
 async def test_the_users_own_call_between_runs_is_not_undone(did, repo):
     session = await did(put("c"))
     await session.call_tool("sh", {"command": "echo mine > d"})
@@ -212,7 +240,7 @@ async def test_a_subfolder_and_a_repository_inside(did, repo):
 async def test_a_home_inside_the_project_is_left_out(did, repo, monkeypatch):
     monkeypatch.setenv("AGENTM_HOME", str(repo / "home"))
     session = await did(sh("echo z > c; echo z > home/d"), persist=True)
-    assert (await session.prompt("/undo")).text.splitlines()[1:-1] == ["  removed c"]
+    assert (await session.prompt("/undo")).text.splitlines()[2:-1] == ["  removed c"]
 
 
 async def test_a_very_large_file_is_named_and_never_removed(did, repo):

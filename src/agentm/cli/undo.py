@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from agentm.cli.console import say
+from agentm.cli.console import ask, has_terminal, say
 from agentm.cli.options import new_app
 from agentm.cli.sessions import SessionId
 from agentm.core.abi.errors import ConfigError
@@ -37,7 +37,8 @@ async def _undo(session_id: str, partial: bool) -> str:
         raise ConfigError(f"session {session_id} ended before anything was stored")
     try:
         log, store = Log(stored, await stored.read()), Store(home, stored.header.cwd)
-        report = await take_back(log.branch.entries, store, log.append, partial=partial)
+        user = ask if has_terminal() else None
+        report = await take_back(log.branch.entries, store, log.append, partial=partial, user=user)
         await stored.sync()
         return report
     finally:

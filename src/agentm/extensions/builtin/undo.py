@@ -64,8 +64,9 @@ class _Undo:
         return await take_back(
             session.entries,
             Store(session.home, session.cwd),
-            lambda note, parent: session.append(note, parent=parent),
+            lambda record, parent: session.append(record, parent=parent),
             partial=bool(arguments),
+            user=session.ask if session.config.user else None,
         )
 
     def _in_run(self) -> bool:

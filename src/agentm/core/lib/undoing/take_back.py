@@ -1,36 +1,38 @@
 """Taking back the last prompt: its changes to files, and its part of the conversation."""
 
-import os
 import tempfile
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
-from urllib.parse import unquote_to_bytes
 
 import msgspec
 
-from agentm.core.abi.entries import Entry, Note, Queued, Stop
+from agentm.core.abi.entries import Entry, ModelChoice, Note, Queued, Record, Stop
 from agentm.core.abi.errors import AgentmError
 from agentm.core.abi.messages import UserMessage, well_formed
+from agentm.core.abi.ports import Question, User
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.printable import one_line
 from agentm.core.lib.undoing.restore import fetch, restore, version_of
-from agentm.core.lib.undoing.store import TOPIC, Change, Step, Store, Version
+from agentm.core.lib.undoing.store import TOPIC, Step, Store, Version
+from agentm.core.lib.undoing.trail import Trail
 
 _TYPED = ("user", "skill")  # the sources of input that a person gave
+_SPENT = ("undone", "compaction")  # notes about the conversation that is taken back
 _MOST_LISTED = 20
-_CRASHED = "the run died in the middle of a command, so what that changed is not known"
 
 
 async def take_back(
     branch: Sequence[Entry],
     store: Store,
-    append: Callable[[Note, int], Awaitable[object]],
+    append: Callable[[Record, int | None], Awaitable[object]],
     *,
     partial: bool,
+    user: User | None,
 ) -> str:
     """Undo and report, or raise `AgentmError` with nothing changed.
 
     With `partial`, what cannot be taken back is left as it is and the rest is undone.
+    A `user` is asked about the files that a command changed, since their own edit looks the same.
     """
     if (start := _start_of_last_run(branch)) is None:
         raise AgentmError("There is nothing to undo.")
@@ -38,13 +40,30 @@ async def take_back(
     notes = [
         record.data for record in records if isinstance(record, Note) and record.topic == TOPIC
     ]
-    trail = _Trail(msgspec.convert(notes, list[Step]))
+    trail = Trail(msgspec.convert(notes, list[Step]))
+    if user and trail.by_command:
+        wanted, changed = await in_thread(_sort_out, trail)
+        if partial or not (changed or trail.faults):  # or else it is about to be refused
+            trail.spared = await _spared(trail.by_command & wanted.keys(), store, user)
     # Files first: if the log then fails, another undo finds them done and finishes the job.
     report = await in_thread(_restore_files, trail, store, partial)
     await append(Note("undone", {"tip": branch[-1].id}), branch[start].parent)
+    for record in _settings_since_the_run(records):
+        await append(record, None)
     prompts = dict.fromkeys(filter(None, map(_prompt_in, branch[start:])))
     heading = [f"Took back: {one_line(prompt.text)}" for prompt in prompts]
     return well_formed("\n".join([*heading, *report]))
+
+
+def _settings_since_the_run(records: Sequence[Record]) -> list[Record]:
+    """What commands such as /plan and /agent have noted. Dropping it could lift a restriction."""
+    since: list[Record] = []
+    for record in reversed(records):
+        if isinstance(record, Stop):
+            return since[::-1]
+        if isinstance(record, Note | ModelChoice) and getattr(record, "topic", "") not in _SPENT:
+            since.append(record)
+    return []
 
 
 def _prompt_in(entry: Entry) -> UserMessage | None:
@@ -69,56 +88,37 @@ def _start_of_last_run(branch: Sequence[Entry]) -> int | None:
     return start
 
 
-class _Trail:
-    """What the notes of one run add up to."""
+async def _spared(paths: set[Path], store: Store, user: User) -> set[Path]:
+    """Those that the user wants left as they are."""
 
-    def __init__(self, steps: Iterable[Step]) -> None:
-        self.versions: dict[Path, list[Version]] = {}  # the first is the one to go back to
-        self.mixed: set[Path] = set()  # someone else changed these between two of the run's changes
-        self.missed: set[Path] = set()
-        self.faults: list[str] = []
-        self.unwatched = False
-        self._watching = False
-        self._new_in_watch: set[Path] = set()
-        for step in steps:
-            self._follow(step)
-        self.faults += [_CRASHED] * self._watching
+    async def second_of(text: str, detail: str, *choices: str) -> bool:
+        if (answer := await user(Question(text, detail, choices))) not in choices:
+            raise AgentmError("Nothing was undone.")
+        return answer == choices[1]
 
-    def _follow(self, step: Step) -> None:
-        for change in step.changes:
-            self._add(change, step)
-        self.missed.update(map(_path, step.missed))
-        if step.error:
-            self.faults.append(f"a change was not recorded ({step.error})")
-        elif step.kind == "unwatched":
-            self.unwatched = True
-        if step.kind in ("began", "ended"):
-            self.faults += [_CRASHED] * (self._watching and step.kind == "began")
-            self._watching, self._new_in_watch = step.kind == "began", set()
-
-    def _add(self, change: Change, step: Step) -> None:
-        path = _path(change.path)
-        if path not in self.versions:
-            self.versions[path] = [change.before]
-            self._new_in_watch.add(path)
-        elif change.before not in self.versions[path]:
-            # A command and a file tool that overlap are noted in either order.
-            if step.kind == "ended" and path in self._new_in_watch:
-                self.versions[path].insert(0, change.before)
-            elif step.kind == "ended" or not self._watching:
-                self.mixed.add(path)
-        self.versions[path].append(change.after)
+    text = "These changed while a command ran. Did you edit any of them yourself in that time?"
+    listing = "\n".join(_listed(paths, store, "{}"))
+    if not (paths and await second_of(text, listing, "No, take them back", "Yes, ask about each")):
+        return set()
+    choices = ("Take it back", "Leave it as it is")
+    return {path for path in sorted(paths) if await second_of(_name(path, store), "", *choices)}
 
 
-def _restore_files(trail: _Trail, store: Store, partial: bool) -> list[str]:
+def _sort_out(trail: Trail) -> tuple[dict[Path, Version], list[Path]]:
+    """The versions to go back to, and the files that are no longer as the run left them."""
     wanted, changed = {}, []
     for path, versions in trail.versions.items():
-        if (now := version_of(path)) == versions[0]:
+        if path in trail.spared or (now := version_of(path)) == versions[0]:
             continue
         if now in versions and path not in trail.mixed:
             wanted[path] = versions[0]
         else:
             changed.append(path)
+    return wanted, changed
+
+
+def _restore_files(trail: Trail, store: Store, partial: bool) -> list[str]:
+    wanted, changed = _sort_out(trail)
     with tempfile.TemporaryDirectory(dir=store.make("undone") if wanted else None) as blobs:
         gone = fetch(store, wanted, Path(blobs))
         obstacles = [
@@ -133,21 +133,31 @@ def _restore_files(trail: _Trail, store: Store, partial: bool) -> list[str]:
             del wanted[path]
         aside = restore(store, wanted, Path(blobs)) if wanted else None
     left = [*obstacles, *_listed(trail.missed, store, "{} is too large, or a whole repository")]
+    left += _listed(trail.spared, store, "{}, as you chose")
     if trail.unwatched:
         left.append("  whatever commands changed, since git does not track this folder")
+    by_tool = _done({p: v for p, v in wanted.items() if p not in trail.by_command}, store)
+    by_command = _done({p: v for p, v in wanted.items() if p in trail.by_command}, store)
     return [
-        *_listed([path for path in wanted if wanted[path]], store, "restored {}"),
-        *_listed([path for path in wanted if not wanted[path]], store, "removed {}"),
+        *by_tool,
+        *(["Changed while a command ran, by it or by you:", *by_command] if by_command else []),
         *(["Not taken back:", *left] if left else []),
         *([f"The files as they were before this undo: {aside}"] if aside else []),
     ]
 
 
+def _done(versions: dict[Path, Version], store: Store) -> list[str]:
+    return [
+        *_listed([path for path in versions if versions[path]], store, "restored {}"),
+        *_listed([path for path in versions if not versions[path]], store, "removed {}"),
+    ]
+
+
+def _name(path: Path, store: Store) -> str:
+    return well_formed(str(path).removeprefix(f"{store.cwd}/"))
+
+
 def _listed(paths: Iterable[Path], store: Store, template: str) -> list[str]:
-    names = sorted(str(path).removeprefix(f"{store.cwd}/") for path in paths)
+    names = sorted(_name(path, store) for path in paths)
     more = [f"  and {len(names) - _MOST_LISTED:,} more"] if len(names) > _MOST_LISTED else []
     return [*(f"  {template.format(name)}" for name in names[:_MOST_LISTED]), *more]
-
-
-def _path(quoted: str) -> Path:
-    return Path(os.fsdecode(unquote_to_bytes(quoted)))
