@@ -66,6 +66,18 @@ async def test_the_command_replays_a_log_anywhere_with_no_side_effects(
     assert "\n+Use tabs.\n" in changed.stdout
 
 
+async def test_the_atoms_that_a_log_names_need_trust_unless_it_is_the_users_own(
+    record, project, home
+):
+    guard = write_atom(project, "guard", "api.bus.subscribe(ToolCallEvent, lambda e: Deny('no'))")
+    session = await record(guard)
+    assert agentm("replay", cwd=project).returncode == 0
+    assert "-Refused: no" in agentm("replay", "--reset-atoms", cwd=project).stdout
+    shutil.copy(home / f"sessions/{session.id}.jsonl", project / "case.jsonl")
+    assert "is not trusted" in agentm("replay", "case.jsonl", cwd=project).stderr
+    assert agentm("replay", "case.jsonl", "--trust", cwd=project).returncode == 0
+
+
 @pytest.mark.parametrize(
     ("event", "handler", "turn", "what", "line"),
     [

@@ -1,13 +1,12 @@
 """Running a recorded session again through today's atoms, to find where it would differ."""
 
-import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
+from agentm.authoring.differences import Difference, DifferenceError, as_text, pretty, verdict
 from agentm.authoring.dry import INSULATION
 from agentm.core.abi.entries import (
     CallStarted,
@@ -31,9 +30,7 @@ from agentm.core.abi.events import (
 )
 from agentm.core.abi.messages import (
     AssistantMessage,
-    Message,
     Request,
-    Text,
     ToolResult,
     UserMessage,
 )
@@ -52,20 +49,6 @@ _SILENCED = re.compile(r"tracing|session_store|undo|catalog|record\..*")
 _REWRITTEN = (InputEvent, ToolResultEvent)
 
 
-class Difference(Struct):
-    turn: int
-    what: str
-    diff: str
-
-
-class _DifferenceError(Exception):
-    def __init__(self, what: str, before: str, after: str) -> None:
-        lines = difflib.unified_diff(
-            before.splitlines(), after.splitlines(), "recorded", "now", lineterm=""
-        )
-        self.what, self.diff = what, "\n".join(lines)
-
-
 async def replay(entries: Sequence[Entry], config: AgentSessionConfig) -> Difference | None:
     """The first difference along one branch of a log, if there is any."""
     plan = compile_plan(config)
@@ -75,7 +58,7 @@ async def replay(entries: Sequence[Entry], config: AgentSessionConfig) -> Differ
     async with session:
         try:
             await session.play()
-        except _DifferenceError as error:
+        except DifferenceError as error:
             return Difference(session.turn, error.what, error.diff)
         except AtomError as error:
             return Difference(session.turn, "an atom now fails", str(error))
@@ -159,9 +142,7 @@ class _Replay(AgentSession):
         if message.key:
             await self.append(next(queued, message))
         elif answer := await self.accept(message):
-            raise _DifferenceError(
-                "the input is now answered by an atom", message.text, answer.text
-            )
+            raise DifferenceError("the input is now answered by an atom", message.text, answer.text)
 
     async def _ask_model(self, reply: AssistantMessage) -> None:
         self.turn += 1
@@ -171,15 +152,15 @@ class _Replay(AgentSession):
         self._reply = None
         if self._sent is None:
             stop = self.log.branch.stop or Stop()
-            raise _DifferenceError("the request is now refused", "sent", stop.detail)
+            raise DifferenceError("the request is now refused", "sent", stop.detail)
         if self._sent.model != setup.model:
-            raise _DifferenceError("the model has changed", setup.model, self._sent.model)
+            raise DifferenceError("the model has changed", setup.model, self._sent.model)
         if self.digest(self._sent) != reply.request_digest:
             then, now = (
-                _as_text(setup, self._then.messages),
-                _as_text(self._sent, self._sent.messages),
+                as_text(setup, self._then.messages),
+                as_text(self._sent, self._sent.messages),
             )
-            raise _DifferenceError("the request has changed", then, now)
+            raise DifferenceError("the request has changed", then, now)
 
     async def _run_calls(self) -> None:
         turn, first = self.log.branch.turn, len(self.entries)
@@ -191,8 +172,8 @@ class _Replay(AgentSession):
             if (old := self._results[call.id]).outcome != "skipped":
                 new = self._outcomes.get(call.id, old)
                 subject = f"the call `{call_summary(call.name, call.arguments)}`"
-                then = _verdict(old, self._approved.get(call.id, ()))
-                self._compare(subject, then, _verdict(new, approved.get(call.id, ())), old)
+                then = verdict(old, self._approved.get(call.id, ()))
+                self._compare(subject, then, verdict(new, approved.get(call.id, ())), old)
         for note in self._tools_notes:  # which the tools, not being run, did not write
             if note not in written:
                 await self.append(note)
@@ -200,12 +181,10 @@ class _Replay(AgentSession):
 
     def _compare(self, subject: str, then: list[str], now: list[str], old: ToolResult) -> None:
         if then[0] != now[0] or (then[0] == "ran" and then != now):
-            raise _DifferenceError(
-                f"{subject} is judged otherwise", "\n".join(then), "\n".join(now)
-            )
+            raise DifferenceError(f"{subject} is judged otherwise", "\n".join(then), "\n".join(now))
         if gone := set(old.rewritten_by) - {atom.manifest.name for atom in self.plan.atoms}:
             what = f"{subject} had its result rewritten by an atom that is gone"
-            raise _DifferenceError(what, ", ".join(sorted(gone)), "")
+            raise DifferenceError(what, ", ".join(sorted(gone)), "")
 
     async def _decide(self, action: Continue | Stop) -> None:
         imposed = isinstance(action, Stop) and action.reason in ("interrupted", "error", "limit")
@@ -213,9 +192,11 @@ class _Replay(AgentSession):
             await self.append(action)
             return
         await self.step()
-        now = next(e.record for e in self.entries[::-1] if isinstance(e.record, Continue | Stop))
+        now = next(
+            e.record for e in reversed(self.entries) if isinstance(e.record, Continue | Stop)
+        )
         if encode(now) != encode(action):
-            raise _DifferenceError("the turn now ends otherwise", _pretty(action), _pretty(now))
+            raise DifferenceError("the turn now ends otherwise", pretty(action), pretty(now))
 
     async def _recall(self, arguments: object, context: ToolContext) -> ToolResult:
         return self._results[context.call_id]
@@ -239,23 +220,3 @@ class _Replay(AgentSession):
             return None if subscription.owner in old.rewritten_by else subscription.handler(event)
 
         return subscription._replace(handler=handler)
-
-
-def _verdict(result: ToolResult, approved: Iterable[str]) -> list[str]:
-    if result.outcome in ("refused", "invalid"):
-        return [result.outcome, result.text]
-    if result.outcome in ("declined", "unapproved"):
-        return ["not approved", result.text]
-    return ["ran", *(f"after asking: {reason}" for reason in approved)]
-
-
-def _as_text(head: Setup | Request, messages: Iterable[Message]) -> str:
-    lines = ["[system]", head.system, *(f"[tool {t.name}]\n{_pretty(t)}" for t in head.tools)]
-    for message in messages:
-        lines.append(f"[{message.__struct_config__.tag}]")
-        lines += (b.text if isinstance(b, Text) else _pretty(b)[:2000] for b in message.content)
-    return "\n".join(lines)
-
-
-def _pretty(value: object) -> str:
-    return msgspec.json.format(encode(value), indent=2).decode()

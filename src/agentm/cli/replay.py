@@ -6,16 +6,23 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec import structs
 
-from agentm.authoring.replay import Difference, replay
+from agentm.authoring.differences import Difference
+from agentm.authoring.replay import replay
 from agentm.cli import FAILED, options
 from agentm.cli.console import print_json, say, with_trust
 from agentm.core.abi.messages import AssistantMessage
 from agentm.core.lib.history import branch_of
 from agentm.core.lib.home import agentm_home
+from agentm.core.lib.storing.keeping import Kept
 from agentm.core.lib.storing.session_files import find_session, read_session
+from agentm.extensions.loader import compile_plan, places_of
+from agentm.extensions.places import BUILTIN
 
 app = options.new_app()
+
+_HARMLESS = (f"{BUILTIN}.allowlist", f"{BUILTIN}.read_only")
 
 
 @app.command(name="replay")
@@ -29,6 +36,7 @@ def main(
     allow: options.Allow = None,
     read_only: options.ReadOnly = False,
     output_schema: options.OutputSchema = None,
+    reset_atoms: options.ResetAtoms = False,
     trust: options.Trust = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -43,10 +51,15 @@ def main(
     shaped = options.flag_atom("--output-schema", "structured_output", file=output_schema)
 
     async def attempt(trust: bool | None) -> Difference | None:
-        name = scenario or stored.header.scenario
-        return await replay(
-            entries, options.stack_config(name, extension, trust, tools, allow, read_only, *shaped)
-        )
+        config = options.stack_config(scenario, extension, trust, tools, allow, read_only, *shaped)
+        atoms = () if reset_atoms else stored.header.atoms
+        # A cap counts time and money, which a replay does not spend.
+        atoms = tuple(atom for atom in atoms if not atom.flag.startswith("--max-"))
+        kept = Kept(None if scenario else stored.header.scenario, atoms)
+        if _may_run(kept, path, trust):
+            config = structs.replace(config, scenario=kept.scenario or config.scenario)
+            config = kept.restored(config, compile_plan(config))
+        return await replay(entries, config)
 
     difference = asyncio.run(with_trust(attempt, trust))
     turns = sum(isinstance(entry.record, AssistantMessage) for entry in entries)
@@ -57,3 +70,13 @@ def main(
     else:
         say(f"No difference in {turns} turn{'' if turns == 1 else 's'}.")
     sys.exit(FAILED if difference else 0)
+
+
+def _may_run(kept: Kept, log: Path, trust: bool | None) -> bool:
+    """A log from elsewhere is a file of the project: the code that it names needs trust."""
+    places = places_of(".", trust)
+    if log.resolve().parent == (places.home / "sessions").resolve():
+        return True
+    safe = {None, *(found.name for found in places.scenarios() if found.tier != "project")}
+    harmless = kept.scenario in safe and all(atom.module in _HARMLESS for atom in kept.atoms)
+    return harmless or places.trusts(log.absolute())

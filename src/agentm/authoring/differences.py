@@ -1,0 +1,45 @@
+"""Where a replay parts from its recording, and how the two sides are written out to compare."""
+
+import difflib
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+
+from agentm.core.abi.entries import Setup
+from agentm.core.abi.messages import Message, Request, Text, ToolResult
+from agentm.core.lib.json import encode
+
+
+class Difference(Struct):
+    turn: int
+    what: str
+    diff: str
+
+
+class DifferenceError(Exception):
+    def __init__(self, what: str, before: str, after: str) -> None:
+        lines = difflib.unified_diff(
+            before.splitlines(), after.splitlines(), "recorded", "now", lineterm=""
+        )
+        self.what, self.diff = what, "\n".join(lines)
+
+
+def verdict(result: ToolResult, approved: Iterable[str]) -> list[str]:
+    if result.outcome in ("refused", "invalid"):
+        return [result.outcome, result.text]
+    if result.outcome in ("declined", "unapproved"):
+        return ["not approved", result.text]
+    return ["ran", *(f"after asking: {reason}" for reason in approved)]
+
+
+def as_text(head: Setup | Request, messages: Iterable[Message]) -> str:
+    lines = ["[system]", head.system, *(f"[tool {t.name}]\n{pretty(t)}" for t in head.tools)]
+    for message in messages:
+        lines.append(f"[{message.__struct_config__.tag}]")
+        lines += (b.text if isinstance(b, Text) else pretty(b)[:2000] for b in message.content)
+    return "\n".join(lines)
+
+
+def pretty(value: object) -> str:
+    return msgspec.json.format(encode(value), indent=2).decode()
