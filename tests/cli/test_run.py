@@ -138,6 +138,12 @@ def test_resume_restores_the_conversation_the_scenario_the_model_and_the_folder(
     assert said(server, "user") == ["one", "two"]
 
 
+def test_a_start_warns_of_a_guard_that_would_refuse_nothing(run, project):
+    body = "api.bus.subscribe(ToolCallEvent, lambda e: Deny('no') if e.name == 'Bash' else None)"
+    done = run("go", "-e", write_atom(project, "guard", body), script=["Ok"])
+    assert "guard.py:6: there is no tool 'Bash'" in done.stderr
+
+
 def test_a_failure_shows_the_servers_words_and_no_control_codes(run):
     done = run("go", script=[Failure(401, "bad key \x1b[?1049h")])
     assert (done.returncode, done.stdout) == (1, "")

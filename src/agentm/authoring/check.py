@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec import structs
 
-from agentm.authoring.dry import dry_session, installed, read_files, tier_of
+from agentm.authoring.dry import dry_session, installed, read_files
 from agentm.authoring.misplaced import misplaced_files
-from agentm.authoring.slips import slips_in
+from agentm.authoring.slips import slips_of
 from agentm.core.abi.errors import AtomError, ConfigError, Problem, UntrustedError
 from agentm.core.abi.ports import ModelResolver
 from agentm.core.abi.session_config import AgentSessionConfig, AtomSpec, Origin
@@ -74,9 +74,7 @@ async def check_stack(config: AgentSessionConfig) -> list[Problem]:
             problems += _accidental_overrides(session)
             if whole:
                 problems += [p for p in session.stack.missing_tools() if "mcp__" not in p.message]
-            for api in installed(session):
-                if tier_of(api.atom, session.plan) not in ("builtin", "contrib", "scenario"):
-                    problems += slips_in(api, session.tools if whole else {})
+            problems += slips_of(session, session.tools if whole else {})
             if not problems:
                 await build_request(session)
     except UntrustedError:

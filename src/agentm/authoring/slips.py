@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from agentm.authoring.dry import installed, tier_of
 from agentm.core.abi.errors import Problem
 from agentm.core.abi.events import Gate
 from agentm.core.abi.tool import Tool
 from agentm.core.lib.reading.documents import read_text
 from agentm.core.lib.reading.problems import nearest, suggest
 from agentm.core.runtime.api import AtomAPI
+from agentm.core.runtime.session import AgentSession
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Slips = Iterator[tuple[int, str, str]]  # each a line, what is wrong, and the fix
@@ -21,8 +23,14 @@ _OBJECTIONS = ("Deny", "Ask")
 _ANSWERS = (*_OBJECTIONS, "Continue", "Stop", "Answer")
 
 
-def slips_in(api: AtomAPI, tools: Mapping[str, Tool]) -> list[Problem]:
-    """Read from the atom's source. With no `tools`, their names and arguments are not checked."""
+def slips_of(session: AgentSession, tools: Mapping[str, Tool]) -> Iterator[Problem]:
+    """In the atoms that are not shipped. With no `tools`, their names and arguments pass."""
+    for api in installed(session):
+        if tier_of(api.atom, session.plan) not in ("builtin", "contrib", "scenario"):
+            yield from _slips_in(api, tools)
+
+
+def _slips_in(api: AtomAPI, tools: Mapping[str, Tool]) -> list[Problem]:
     if not (file := api.atom.file):
         return []
     nodes = ast.walk(ast.parse(read_text(Path(file))))

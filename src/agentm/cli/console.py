@@ -77,7 +77,8 @@ async def with_trust(
         if user is ask and not has_terminal():
             raise
         text = f"{error.folder} has files that would run code or set an endpoint:"
-        choices = ("Yes, trust this folder", "No, run without them or any project atom", "Quit")
+        decline = "No, run without them or any atom of the session's own folder"
+        choices = ("Yes, trust this folder", decline, "Quit")
         answer = await user(Question(text, "\n".join(f"  {file}" for file in error.files), choices))
         if answer not in choices[:2]:
             raise

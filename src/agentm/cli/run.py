@@ -13,6 +13,7 @@ from agentm.cli import COMMANDS, console, one_shot, options
 from agentm.cli.options import flag_atom
 from agentm.cli.prompt_input import read_prompt
 from agentm.cli.resuming import resuming
+from agentm.cli.starting import start_with_trust
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.events import EntryEvent
 from agentm.core.abi.messages import ThinkingLevel, UserMessage
@@ -124,5 +125,5 @@ async def _run_once(
         await session.start()
         return session
 
-    async with await console.with_trust(start, config.trust) as session:
+    async with await start_with_trust(start, config.trust) as session:
         return await one_shot.run_once(session, message, print_answer=mode == "text")
