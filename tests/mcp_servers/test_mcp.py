@@ -2,11 +2,8 @@ import asyncio
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -17,26 +14,12 @@ from agentm.shipped import ROOT
 from agentm.testing import ScriptedModel, call
 from support.command import AGENTM, agentm, write
 from support.counterparts import free_port
+from support.mcp_servers import listening, pids, running, unruly
 from support.server import WIRES, Failure, Server
 from support.terminal import streamed
 from support.waiting import eventually
 
-UNRULY = str(Path(__file__).with_name("unruly.py"))
 DEMO = ROOT / "contrib/scenarios/mcp_demo"
-
-
-def unruly(*flags, **keys):
-    return {"script": UNRULY, "args": list(flags), **keys}
-
-
-def pids(project):
-    return [int(pid) for pid in (project / "pids").read_text().split()]
-
-
-def running(project):
-    listing = ["ps", "-o", "stat=", "-p", ",".join(map(str, pids(project)))]
-    states = subprocess.run(listing, capture_output=True, text=True).stdout.split()
-    return [state for state in states if not state.startswith("Z")]
 
 
 async def test_calls_ask_unless_the_config_says_otherwise(connect):
@@ -214,21 +197,9 @@ async def test_a_short_allow_list_needs_no_search(connect):
     assert [spec.name for spec in script.requests[0].tools] == ["mcp__s__echo"]
 
 
-@contextmanager
 def serving(port, transport="streamable-http"):
     program = f"from server import server; server.run({transport!r}, host='127.0.0.1', port={port})"
-
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    command = [sys.executable, "-B", "-c", program]
-    with subprocess.Popen(command, cwd=DEMO, stderr=subprocess.DEVNULL) as process:
-        try:
-            eventually(listening)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.kill()
+    return listening([sys.executable, "-B", "-c", program], port, DEMO)
 
 
 async def test_http_with_resources_prompts_and_a_restart(connect):

@@ -22,11 +22,17 @@ if "odd" in FLAGS:
         "invalid": {"type": "object", "properties": {"a": {"type": "text"}}},
         "dangling": {"type": "object", "properties": {"a": {"$ref": "#/$defs/gone"}}},
     }
+if "changing" in FLAGS:
+    TOOLS |= {"change": TEXT, "ask": TEXT}
 for count in (int(flag[5:]) for flag in FLAGS if flag.startswith("many=")):
     TOOLS["createInvoice"] = TEXT
     for n in range(count):
         fields = {f"{name}_{n}": {"type": "string", "description": name} for name in "abcd"}
         TOOLS[f"get_metric_{n}"] = {"type": "object", "properties": fields}
+
+
+def tell(**message):
+    print(json.dumps({"jsonrpc": "2.0"} | message), flush=True)
 
 
 def answer(name, arguments):
@@ -40,6 +46,13 @@ def answer(name, arguments):
             return {
                 "content": [{"type": "image", "data": d, "mimeType": k} for d, k in kinds.items()]
             }
+        case "change":
+            TOOLS["new"] = TOOLS.pop("change")
+            tell(method="notifications/tools/list_changed")
+        case "ask":
+            form = {"message": "Who?", "requestedSchema": {"type": "object", "properties": {}}}
+            tell(id="q", method="elicitation/create", params=form)
+            return {"content": [], "isError": "error" in json.loads(sys.stdin.readline())}
         case "rows":
             return {"content": [], "structuredContent": {"rows": [1, 2]}}
     text = {"big": "line\n" * 40_000, "env": json.dumps(dict(os.environ))}.get(name)
@@ -61,12 +74,11 @@ def respond(method, params):
 
 def serve():
     for request in map(json.loads, sys.stdin):
-        reply = {"jsonrpc": "2.0", "id": request.get("id")}
         if request["method"] in ("initialize", "tools/list", "tools/call"):
             if result := respond(request["method"], request.get("params") or {}):
-                print(json.dumps(reply | {"result": result}), flush=True)
+                tell(id=request["id"], result=result)
         elif "id" in request:
-            print(json.dumps(reply | {"error": {"code": -32601, "message": "no"}}), flush=True)
+            tell(id=request["id"], error={"code": -32601, "message": "no"})
 
 
 with open("pids", "a") as pids:

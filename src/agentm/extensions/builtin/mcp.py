@@ -3,12 +3,16 @@
 import os
 from contextlib import suppress
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.lib.mcp import Server
+
+if TYPE_CHECKING:
+    from agentm.core.lib.mcp.mounting import Mount
 
 FILE = ".mcp.json"
 
@@ -32,32 +36,50 @@ MANIFEST = ExtensionManifest(
 )
 
 
-class _Servers(dict[str, Server]):
+class _Servers:
     """A port, so that children get the servers of their root and never read the files again."""
+
+    def __init__(self, api: ExtensionAPI, config: Config) -> None:
+        self._api, self._config = api, config
+        self._mount: Mount | None = None
+        self.wanted: dict[str, Server] | None = None
+
+    async def start(self) -> None:
+        self.wanted = await self._read()
+        if self.wanted and not self._mount:
+            self._mount = _mount(self._api, self._config)
+        if self._mount:
+            await self._mount.use(self.wanted)
+
+    async def reload(self) -> None:
+        if self.wanted is not None:  # a check reloads without a start, and must run no server
+            await self.start()
+
+    async def _read(self) -> dict[str, Server]:
+        api, config = self._api, self._config
+        if api.session.parent:
+            with suppress(ConfigError):  # a child in a process of its own has no root's to share
+                return api.get_port(_Servers).wanted or {}
+        found = (await _from_files(api) if config.files else {}) | config.servers
+        return {name: each for name, each in found.items() if not each.disabled}
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
-    async def start() -> None:
-        api.register_port(_Servers, servers := await _servers(api, config))
-        if not servers:
-            return
-        if not find_spec("mcp"):
-            raise ConfigError(
-                'MCP servers need the extra: run `pip install ".[mcp]"` in agentm\'s source folder'
-            )
-        from agentm.core.lib.mcp.mounting import mount
-
-        await mount(api, servers, config.search_above)
-
-    api.on_start(start)
+    servers = _Servers(api, config)
+    if not api.session.parent:
+        api.register_port(_Servers, servers)
+    api.on_start(servers.start)
+    api.on_reload(servers.reload)
 
 
-async def _servers(api: ExtensionAPI, config: Config) -> _Servers:
-    if api.session.parent:
-        with suppress(ConfigError):  # a child in a process of its own has no parent's to share
-            return api.get_port(_Servers)
-    found = (await _from_files(api) if config.files else {}) | config.servers
-    return _Servers({name: each for name, each in found.items() if not each.disabled})
+def _mount(api: ExtensionAPI, config: Config) -> "Mount":
+    if not find_spec("mcp"):
+        raise ConfigError(
+            'MCP servers need the extra: run `pip install ".[mcp]"` in agentm\'s source folder'
+        )
+    from agentm.core.lib.mcp.mounting import Mount
+
+    return Mount(api, config.search_above)
 
 
 async def _from_files(api: ExtensionAPI) -> dict[str, Server]:
@@ -65,7 +87,7 @@ async def _from_files(api: ExtensionAPI) -> dict[str, Server]:
     for folder in dict.fromkeys((session.home, session.cwd)):
         # A sandbox holds the name with an empty folder while a command runs.
         present = os.path.lexists(folder / FILE) and not os.path.isdir(folder / FILE)
-        if present and (folder == session.home or session.env.trusts(FILE)):
+        if present and (folder == session.home or session.plan.env.trusts(FILE)):
             from agentm.core.lib.mcp.files import read_servers
 
             servers |= await read_servers(api, folder / FILE)

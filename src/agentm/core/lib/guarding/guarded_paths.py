@@ -19,6 +19,7 @@ SECRET = (
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", ".ssh", ".gnupg", ".aws", ".azure", ".kube"),
     *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", "**/.docker/config.json"),
     *("credentials.json", ".credentials.json", "secrets.json", "secrets.toml", "secrets.y*ml"),
+    "oauth.sqlite3*",
 )
 # What is loaded from these names in the project's folder. Any of them may be a link.
 LOADED = (

@@ -31,7 +31,9 @@ async def read_servers(api: ExtensionAPI, file: Path) -> dict[str, Server]:
             ours = (
                 await _our_part(api, entry, f"{file}: {name}") if isinstance(entry, dict) else entry
             )
-            servers[name] = typed(expanded(ours, api.session.env, origin), Server, origin, subject)
+            servers[name] = typed(
+                expanded(ours, api.session.plan.env, origin), Server, origin, subject
+            )
         except UntrustedError:
             raise
         except ConfigError as error:

@@ -4,8 +4,10 @@ import hashlib
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+import msgspec
 from mcp import Client, types
 from mcp.shared.exceptions import MCPError
 from referencing import Registry
@@ -38,6 +40,7 @@ class Listing(NamedTuple):
     prompts: list[types.Prompt]
     has_resources: bool
     instructions: str
+    faults: list[str]  # of the lists that could not be read
 
 
 class ToolCollector:
@@ -65,24 +68,31 @@ class ToolCollector:
 
 async def list_all(client: Client, collector: ToolCollector) -> Listing:
     """Sorted by name, so that the request stays the same whatever order the server likes today."""
-    able, prompts, resources = client.server_capabilities, [], False
+    able, prompts, faults = client.server_capabilities, [], []
+    collector.tools, collector.set_aside = {}, {}
     if able.tools:
         kept = {tool.name for tool in await pages(client.list_tools, "tools")}
         for name in sorted(collector.tools.keys() - kept):  # the protocol has the SDK drop these
             del collector.tools[name]
             collector.set_aside[name[:80]] = "its x-mcp-header annotations are invalid"
-    if able.prompts:
-        with suppress(MCPError, ValueError):
-            prompts = await pages(client.list_prompts, "prompts")
-    if able.resources:
-        with suppress(MCPError, ValueError):
-            resources = bool((await client.list_resources()).resources)
-            resources = resources or bool(
-                (await client.list_resource_templates()).resource_templates
-            )
     tools = [tool for _, tool in sorted(collector.tools.items())]
+    try:
+        prompts = await pages(client.list_prompts, "prompts") if able.prompts else []
+    except (MCPError, ValueError) as error:
+        faults.append(f"could not list its prompts: {str(error)[:200]}")
+    resources = bool(able.resources) and (
+        await _has_any(client.list_resources, "resources")
+        or await _has_any(client.list_resource_templates, "resource_templates")
+    )
     instructions = (client.instructions or "").strip()[:MOST_IN_DESCRIPTION]
-    return Listing(tools, collector.set_aside, prompts, resources, instructions)
+    return Listing(tools, dict(collector.set_aside), prompts, resources, instructions, faults)
+
+
+async def _has_any(fetch: Callable[[], Awaitable[Any]], field: str) -> bool:
+    with suppress(MCPError, ValueError):  # many servers have only one of the two methods
+        page = await fetch()
+        return bool(getattr(page, field) or page.next_cursor)
+    return False
 
 
 async def pages(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
@@ -107,18 +117,25 @@ def public_name(server: str, name: str) -> str:
 def _listed(name: str, raw: Any) -> Listed:
     if not name:
         raise ValueError("it has no name")
-    schema = _valid(raw.get("inputSchema") or {})
+    schemas = _schemas(encode(raw.get("inputSchema") or {}))
     description = str(raw.get("description") or raw.get("title") or "").strip()
     hints = raw.get("annotations")
     read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
-    return Listed(name, description[:MOST_IN_DESCRIPTION], schema, _mended(schema), read_only)
+    return Listed(name, description[:MOST_IN_DESCRIPTION], *schemas, read_only)
+
+
+@lru_cache(maxsize=2048)
+def _schemas(encoded: bytes) -> tuple[Schema, Schema]:
+    """As given and as offered. Checking one takes a millisecond, and a list may be read often."""
+    if len(encoded) > MOST_IN_SCHEMA:
+        raise ValueError(f"its schema is over the limit of {MOST_IN_SCHEMA:,} bytes")
+    schema = _valid(msgspec.json.decode(encoded))
+    return schema, _mended(schema)
 
 
 def _valid(schema: object) -> Schema:
     if not isinstance(schema, dict):
         raise ValueError("its inputSchema is not an object")
-    if len(encode(schema)) > MOST_IN_SCHEMA:
-        raise ValueError(f"its schema is over the limit of {MOST_IN_SCHEMA:,} bytes")
     if not isinstance(schema.get("$schema", ""), str):
         raise ValueError("its $schema is not a URI")
     for node in _nodes(schema):

@@ -1,8 +1,7 @@
 """A server's tools and resources as a session's tools, and its prompts as commands."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from mcp import Client, types
@@ -16,6 +15,7 @@ from agentm.core.abi.tool import Tool, ToolContext
 from agentm.core.lib.mcp.connection import Connection
 from agentm.core.lib.mcp.content import block_of, bounded, describe_resource, tool_result
 from agentm.core.lib.mcp.listing import Listed, Listing, pages, public_name
+from agentm.core.lib.mcp.needs import UnmetNeedError
 from agentm.core.lib.tools import as_tool, schema_mismatch, schema_tool
 
 
@@ -32,9 +32,13 @@ def _tool(api: ExtensionAPI, connection: Connection, listed: Listed) -> Tool:
             steps = f"{progress:g}/{total:g}" if total else f"{progress:g}"
             await context.write(f"{message or steps}\n")
 
-        result = await connection.request(
-            lambda client: client.call_tool(listed.name, arguments, progress_callback=show)
-        )
+        try:
+            result = await connection.request(
+                lambda client: client.call_tool(listed.name, arguments, progress_callback=show)
+            )
+        except UnmetNeedError as error:
+            await api.warn(str(error))
+            raise
         return await tool_result(api, result)
 
     def validate(arguments: Any) -> dict[str, Any]:
@@ -55,13 +59,10 @@ def _tool(api: ExtensionAPI, connection: Connection, listed: Listed) -> Tool:
 
 def _resource_tools(api: ExtensionAPI, connection: Connection) -> Iterator[tuple[str, Tool]]:
     async def catalogue(client: Client) -> list[str]:
-        lines = [
-            describe_resource(r.uri, r) for r in await pages(client.list_resources, "resources")
-        ]
-        with suppress(MCPError):  # many servers have no templates, and no such method
-            templates = await pages(client.list_resource_templates, "resource_templates")
-            lines += (describe_resource(each.uri_template, each) for each in templates)
-        return lines
+        resources = await _if_any(client.list_resources, "resources")
+        templates = await _if_any(client.list_resource_templates, "resource_templates")
+        lines = [describe_resource(each.uri, each) for each in resources]
+        return lines + [describe_resource(each.uri_template, each) for each in templates]
 
     async def list_resources() -> ToolResult:
         """List the URIs of this server's resources."""
@@ -75,6 +76,15 @@ def _resource_tools(api: ExtensionAPI, connection: Connection) -> Iterator[tuple
     for function in (list_resources, read_resource):
         name = public_name(connection.name, function.__name__)
         yield function.__name__, as_tool(function, name=name, effects=["read"], repeatable=True)
+
+
+async def _if_any(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+    try:
+        return await pages(fetch, field)
+    except MCPError as error:
+        if error.code == types.METHOD_NOT_FOUND:
+            return []
+        raise
 
 
 def command_of(api: ExtensionAPI, connection: Connection, prompt: types.Prompt) -> Command:

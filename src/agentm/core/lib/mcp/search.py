@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import structs
 
@@ -22,11 +22,14 @@ _MOST_NAMED = 60
 
 def offer_by_search(
     api: ExtensionAPI, tools: Mapping[str, Tool], servers: Sequence[str], most: int
-) -> None:
-    """The tools stay registered, so gates judge them by their own names."""
+) -> Callable[[], None] | None:
+    """The tools stay registered, so gates judge them by their own names.
+
+    If there are enough for a search, returns the function that stops holding them back.
+    """
     sizes = {name: len(encode(tool.spec)) for name, tool in tools.items()}
     if sum(sizes.values()) <= most:
-        return
+        return None
 
     async def search(query: str) -> str:
         judge, session = api.bus.judge, api.session
@@ -54,12 +57,13 @@ def offer_by_search(
         f"Find and load more tools, by keywords or name. They are from: {', '.join(servers)[:400]}."
     )
     api.register_tool(search, name=SEARCH, description=about, effects=["read"], repeatable=True)
-    api.bus.subscribe(RequestEvent, hold_back)
+    return api.bus.subscribe(RequestEvent, hold_back)
 
 
 def ranked(query: str, tools: Sequence[Tool]) -> list[Tool]:
     """Rare words count for more than common ones, and a word of the name for three."""
-    if named := [tool for tool in tools if tool.name in re.findall(r"[\w-]+", query)]:
+    names = set(re.findall(r"[\w-]+", query))
+    if named := [tool for tool in tools if tool.name in names]:
         return named
     wanted = _words(query)
     hits = [(wanted & _words(tool.name), wanted & _words(tool.description), tool) for tool in tools]

@@ -10,11 +10,13 @@ from typing import Any
 
 import anyio
 import httpx2
+from mcp.client.oauth import AuthorizationRequiredError
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from agentm.core.lib.mcp import Server
+from agentm.core.lib.mcp.signing_in import stored_sign_in
 from agentm.core.lib.shell import Reaper
 
 Streams = tuple[Any, Any]
@@ -36,21 +38,22 @@ class ErrorTail(asyncio.Protocol):
 
 @asynccontextmanager
 async def transport(
-    server: Server, cwd: Path, errors: ErrorTail, on_end: Callable[[], None]
+    server: Server, cwd: Path, home: Path, errors: ErrorTail, hear: Callable[[object | None], None]
 ) -> AsyncIterator[Streams]:
-    """`on_end` tells of a server that goes away between calls, which the SDK does not."""
+    """`hear` gets each message in order, and None at the end, of which the SDK tells nobody."""
     send, receive = anyio.create_memory_object_stream[Any]()
 
     async def forward(incoming: Any) -> None:
         with send, suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
             try:
                 async for message in incoming:
+                    hear(message)
                     await send.send(message)
             finally:
-                on_end()
+                hear(None)
 
     with send, receive:
-        opening = _http(server) if server.url else _process(server, cwd, errors)
+        opening = _http(server, home) if server.url else _process(server, cwd, errors)
         async with opening as (incoming, outgoing), anyio.create_task_group() as tasks:
             tasks.start_soon(forward, incoming)
             yield receive, outgoing
@@ -58,20 +61,28 @@ async def transport(
 
 
 @asynccontextmanager
-async def _http(server: Server) -> AsyncIterator[Streams]:
-    if server.type == "sse":
-        async with sse_client(server.url, server.headers, sse_read_timeout=86_400) as streams:
-            yield streams
-        return
-
+async def _http(server: Server, home: Path) -> AsyncIterator[Streams]:
     async def check_access(response: httpx2.Response) -> None:
         if response.status_code in (401, 403):  # the SDK would only say that there was an error
-            raise PermissionError(f"HTTP {response.status_code}; check the token in its `headers`")
+            raise AuthorizationRequiredError(f"HTTP {response.status_code}")
 
-    timeout = httpx2.Timeout(server.start_seconds, read=None)  # each call has its own deadline
-    hooks = {"response": [check_access]}
+    account = await stored_sign_in(server, home)
+    http = httpx2.AsyncClient(
+        headers=server.headers,
+        auth=account,
+        timeout=httpx2.Timeout(server.start_seconds, read=None),  # each call has its own deadline
+        event_hooks={"response": [] if account else [check_access]},
+    )
+    if server.type == "sse":
+        async with sse_client(
+            server.url,
+            httpx_client_factory=lambda *_, **__: http,
+            max_sse_event_size=_MOST_IN_EVENT,
+        ) as streams:
+            yield streams
+        return
     async with (
-        httpx2.AsyncClient(headers=server.headers, timeout=timeout, event_hooks=hooks) as http,
+        http,
         streamable_http_client(
             server.url, http_client=http, max_sse_event_size=_MOST_IN_EVENT
         ) as streams,
