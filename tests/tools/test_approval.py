@@ -2,7 +2,7 @@ import pytest
 
 from agentm.core.abi.events import Deny, FileAccessEvent
 from agentm.core.lib.guarding.approving import approver_for
-from agentm.testing import atom
+from agentm.testing import atom, call
 from support.command import write
 
 ASKED = """../x .env .ENV.local a/id_rsa .git/config sub/.GIT/hooks/x .agentm/atoms/x.py .mcp.json
@@ -30,6 +30,13 @@ async def test_yes_does_not_save_an_atom(coder, home):
         assert (await session.call_tool("write", {"path": path, "content": ""})).outcome == outcome
 
 
+TIDY = """
+from agentm.core.abi.extension import ExtensionManifest
+MANIFEST = ExtensionManifest(name="tidy", version="1")
+def install(api, config): ...
+"""
+
+
 @pytest.mark.parametrize("folder", [".", "../other"])
 async def test_grep_leaves_out_guarded_files(coder, project, folder):
     def deny(event):
@@ -50,3 +57,38 @@ async def test_a_link_to_a_secret_is_a_secret(coder, project):
     assert (await session.call_tool("read", {"path": "notes"})).outcome == "unapproved"
     result = await session.call_tool("grep", {"pattern": "A", "path": "notes"})
     assert result.outcome == "unapproved"
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("read", {"path": "link/a"}),
+        ("write", {"path": "link/b", "content": "x"}),
+        ("edit", {"path": "link/a", "old_string": "private", "new_string": "x"}),
+        ("grep", {"path": "link", "pattern": "priv"}),
+        ("find", {"path": "link", "pattern": "*"}),
+        ("ls", {"path": "link"}),
+    ],
+)
+async def test_a_link_made_after_the_gates_is_not_followed(coder, project, tool, arguments):
+    outside = write(project.parent / "other/a", "private").parent
+
+    async def meanwhile(call, asks):
+        (project / "link").symlink_to(outside)
+        return True
+
+    script = [[call(tool, **arguments), call("bash", command="true")], "Done."]
+    result = await (await coder(approver=meanwhile, script=script)).prompt("go")
+    assert "now leads to another file" in result.messages[2].text
+    assert {file.name: file.read_text() for file in outside.iterdir()} == {"a": "private"}
+
+
+async def test_an_atom_that_the_manifest_names_is_protected(start, project):
+    manifest = write(project / "mine.yaml", "name: mine\nextends: local\n")
+    session = await start(scenario=str(manifest))
+    assert (await session.call_tool("write", {"path": "tidy.py", "content": TIDY})).outcome == "ok"
+    manifest.write_text(manifest.read_text() + "extensions: [./tidy.py]\n")
+    await session.reload()
+    for path in ("mine.yaml", "tidy.py"):
+        result = await session.call_tool("write", {"path": path, "content": ""})
+        assert result.outcome == "unapproved"

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,16 +15,29 @@ MOST_SPILLED = 100_000_000  # bytes in that folder; the oldest files make room
 
 
 def resolve(cwd: str, path: str) -> str:
-    return os.path.realpath(os.path.join(cwd, os.path.expanduser(path)))
+    path = os.path.join(cwd, os.path.expanduser(path))
+    if sys.platform == "linux":  # whose kernel knows the answer in a third of the time
+        with suppress(OSError):
+            file = os.open(path, os.O_PATH)
+            try:
+                real = os.readlink(f"/proc/self/fd/{file}")
+            finally:
+                os.close(file)
+            if real.startswith("/") and not real.endswith(" (deleted)"):
+                return real
+    return os.path.realpath(path)
 
 
 def read(path: str, size: int, start: int = 0) -> bytes:
     _regular(path)
     # Without O_NONBLOCK, a FIFO that took the file's place just now would hang the caller.
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        if start:
-            file.seek(start)
-        return file.read(size) or b""
+    file, data = os.open(path, os.O_RDONLY | os.O_NONBLOCK), b""
+    try:
+        while more := os.pread(file, size - len(data), start + len(data)):
+            data += more
+    finally:
+        os.close(file)
+    return data
 
 
 def write(path: str, data: bytes) -> None:

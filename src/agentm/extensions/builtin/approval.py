@@ -41,7 +41,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
     policy = _Policy(api, config)
     api.register_port(Permissions, lambda: policy.users_rules)
     api.on_start(policy.read_rules)
-    api.on_reload(policy.read_rules)
+    api.on_reload(policy.reload)
     api.bus.subscribe(ToolCallEvent, policy.judge_call)
     api.bus.subscribe(ToolCallEvent, policy.guard_shell)
     api.bus.subscribe(FileAccessEvent, policy.judge_file)
@@ -59,6 +59,11 @@ class _Policy:
         self._changes: dict[str, ToolCallEvent] = {}  # by session, the write that is being judged
         self._withholds = False
         self.users_rules: Sequence[Rule] = ()
+
+    def reload(self) -> None:
+        """The stack may now have other files in it."""
+        self._paths = GuardedPaths(self._api.session, self._config.secrets, self._config.protected)
+        self.read_rules()
 
     def read_rules(self) -> None:
         self.users_rules = users_rules(self._api.session)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from agentm.core.abi.errors import ToolError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import ToolResult
+from agentm.core.abi.tool import ToolContext
 from agentm.core.lib.tooling.changes import WRITE_LOCK, Changer, is_binary, with_endings_of
 
 MANIFEST = ExtensionManifest(name="tool_edit", version="0.1.0", requires=("operations",))
@@ -15,7 +16,7 @@ def install(api: ExtensionAPI, config: object) -> None:
 
     @api.register_tool(effects=["write"], paths=["path"], lock=WRITE_LOCK)
     async def edit(
-        path: str, old_string: str, new_string: str, replace_all: bool = False
+        context: ToolContext, path: str, old_string: str, new_string: str, replace_all: bool = False
     ) -> ToolResult:
         """Replace exact text in a file. old_string must occur once, unless replace_all."""
         old, new = (text.encode().replace(b"\r\n", b"\n") for text in (old_string, new_string))
@@ -41,7 +42,7 @@ def install(api: ExtensionAPI, config: object) -> None:
             place = f"line {line}" if count == 1 else f"{count} places"
             return b"".join(_replaced(before, text, old, new)), f"Edited {path} at {place}."
 
-        return await changer.change(path, revise, blind=True)
+        return await changer.change(context, path, revise, blind=True)
 
 
 def _replaced(saved: bytes, text: bytes, old: bytes, new: bytes) -> Iterator[bytes]:

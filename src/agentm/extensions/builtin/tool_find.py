@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.tool import ToolContext
 from agentm.core.lib.tooling.output import shown
 from agentm.core.lib.tooling.searching import Search
 
@@ -28,11 +29,14 @@ MANIFEST = ExtensionManifest(
 
 def install(api: ExtensionAPI, config: Config) -> None:
     @api.register_tool(effects=["read"], paths=["path"], repeatable=True)
-    async def find(pattern: str, path: str = ".") -> str:
+    async def find(context: ToolContext, pattern: str, path: str = ".") -> str:
         """Find files at any depth by a glob, such as *.py or src/**/test_*."""
         search, files = Search(api, config.timeout_seconds), api.get_operations().files
         found: list[str] = []
-        async with search.under(path) as root, aclosing(files.find(root, pattern)) as batches:
+        async with (
+            search.under(context, path) as root,
+            aclosing(files.find(root, pattern)) as batches,
+        ):
             async for batch in batches:
                 found += batch
                 if len(found) > config.max_files:

@@ -10,6 +10,7 @@ from agentm.core.abi.errors import ToolError
 from agentm.core.abi.events import Deny, FileAccessEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.operations import Line
+from agentm.core.abi.tool import ToolContext
 from agentm.core.lib.tooling.output import shown
 from agentm.core.lib.tooling.searching import Search
 
@@ -59,13 +60,15 @@ class _Screen:
 
 def install(api: ExtensionAPI, config: Config) -> None:
     @api.register_tool(effects=["read"], paths=["path"], repeatable=True)
-    async def grep(pattern: str, path: str = ".", glob: str = "", context: int = 0) -> str:
+    async def grep(
+        call: ToolContext, pattern: str, path: str = ".", glob: str = "", context: int = 0
+    ) -> str:
         """Search files for a regex (ripgrep); (?i) ignores case. glob picks files, as *.py."""
         if not 0 <= context <= _MOST_CONTEXT:
             raise ToolError(f"context must be from 0 to {_MOST_CONTEXT} lines.")
         search, files = Search(api, config.timeout_seconds), api.get_operations().files
         found: list[Line] = []
-        async with search.under(path) as root:
+        async with search.under(call, path) as root:
             screen = _Screen(api, root, path)
             async with aclosing(files.grep(root, glob, pattern, context)) as lines:
                 async for line in lines:

@@ -1,7 +1,8 @@
 """Gives the model `ls`: what is in a folder."""
 
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
-from agentm.core.lib.tooling.changes import after_writes
+from agentm.core.abi.tool import ToolContext
+from agentm.core.lib.tooling.changes import after_writes, judged
 from agentm.core.lib.tooling.output import budget, capped, explained
 
 MANIFEST = ExtensionManifest(name="tool_ls", version="0.1.0", requires=("operations",))
@@ -9,11 +10,11 @@ MANIFEST = ExtensionManifest(name="tool_ls", version="0.1.0", requires=("operati
 
 def install(api: ExtensionAPI, config: object) -> None:
     @api.register_tool(effects=["read"], paths=["path"], repeatable=True)
-    async def ls(path: str = ".") -> str:
+    async def ls(context: ToolContext, path: str = ".") -> str:
         """List the files in a folder."""
         files = api.get_operations().files
         await after_writes()
         with explained(path):
-            names = await files.list(await files.resolve(path))
+            names = await files.list(await judged(files, context, path))
         listing = "\n".join(sorted(names)) or "[The folder is empty.]"
         return await capped(api, listing, budget(api.session))

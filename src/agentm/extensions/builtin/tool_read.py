@@ -10,10 +10,12 @@ from agentm.core.abi.errors import ToolError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Image, Text, ToolResult
 from agentm.core.abi.operations import FileOperations
+from agentm.core.abi.tool import ToolContext
 from agentm.core.lib.tooling.changes import (
     LARGEST_FILE,
     after_writes,
     is_binary,
+    judged,
     read_whole,
     sighting,
 )
@@ -42,7 +44,9 @@ _CHUNK = 4_000_000
 
 def install(api: ExtensionAPI, config: Config) -> None:
     @api.register_tool(effects=["read"], paths=["path"], repeatable=True)
-    async def read(path: str, offset: int | None = None, limit: int | None = None) -> ToolResult:
+    async def read(
+        context: ToolContext, path: str, offset: int | None = None, limit: int | None = None
+    ) -> ToolResult:
         """Read a text file or an image. offset is the first line, from 1; limit counts lines."""
         if (offset or 0) < 0 or (limit or 0) < 0:
             raise ToolError("offset and limit cannot be negative.")
@@ -50,7 +54,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
         room = budget(api.session) - NOTE_ROOM
         await after_writes()
         with explained(path):
-            resolved = await files.resolve(path)
+            resolved = await judged(files, context, path)
             data = await read_whole(files, resolved)
             details = sighting(resolved, data) if len(data) <= LARGEST_FILE else None
             if image := _as_image(path, data, config.max_image_bytes):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from agentm.core.abi.errors import ToolError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import ToolResult
+from agentm.core.abi.tool import ToolContext
 from agentm.core.lib.tooling.changes import WRITE_LOCK, Changer, with_endings_of
 
 
@@ -28,7 +29,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
     changer = Changer(api)
 
     @api.register_tool(effects=["write"], paths=["path"], lock=WRITE_LOCK)
-    async def write(path: str, content: str) -> ToolResult:
+    async def write(context: ToolContext, path: str, content: str) -> ToolResult:
         """Create a file, or replace all of one that you have read."""
 
         def revise(before: bytes | None) -> tuple[bytes, str]:
@@ -40,7 +41,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
             verb = "Created" if before is None else "Replaced"
             return after, f"{verb} {path} ({len(after):,} bytes)."
 
-        return await changer.change(path, revise, blind=not config.read_first)
+        return await changer.change(context, path, revise, blind=not config.read_first)
 
 
 def _in_style_of(old: bytes, new: bytes) -> bytes:

@@ -10,7 +10,6 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from agentm.core.abi.extension import Session
-from agentm.core.abi.session_config import AtomSpec
 
 # Patterns of a .gitignore in the project's folder, in which letter case does not count.
 SECRET = (
@@ -88,12 +87,8 @@ class GuardedPaths:
         while session.parent:
             session = session.parent
         places = [Path(self._home), Path(sys.prefix), Path(__file__).parents[3]]
-        for atom in (*session.config.extensions, *session.config.extra_extensions):
-            atom = atom[0] if isinstance(atom, tuple) else atom
-            module = atom.module if isinstance(atom, AtomSpec) else atom
-            if isinstance(module, str | Path) and str(module).endswith(".py"):
-                places.append(Path(module))
-        scenario = session.config.scenario or ""
+        places += (Path(atom.file) for atom in session.plan.atoms if atom.is_file)
+        scenario = session.plan.scenario or ""
         if "/" in scenario or scenario.endswith((".yaml", ".yml")):
             places += [Path(scenario), *[Path(scenario).parent] * scenario.endswith("ml")]
         resolved = (os.path.realpath(session.cwd / place.expanduser()) for place in places)

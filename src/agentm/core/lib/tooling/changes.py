@@ -10,6 +10,7 @@ from agentm.core.abi.events import MutationEvent
 from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.messages import Text, ToolResult, well_formed
 from agentm.core.abi.operations import FileOperations
+from agentm.core.abi.tool import ToolContext
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.shared import named_lock
 from agentm.core.lib.tooling.diffs import unified_diff
@@ -19,11 +20,21 @@ WRITE_LOCK = "files"
 LARGEST_FILE = 20_000_000  # bytes that can be held whole, and so changed
 SMALL_FILE = 128 * 1024  # bytes that are read sooner than a thread starts
 
+Revise = Callable[[bytes | None], tuple[bytes, str]]  # to the new content, and a summary
+
 
 async def after_writes() -> None:
     """Let the writes that came earlier in a turn land, as the model expects."""
     async with named_lock(WRITE_LOCK):
         pass
+
+
+async def judged(files: FileOperations, context: ToolContext, path: str) -> str:
+    """The file that the gates judged. A link may have changed while the call waited its turn."""
+    resolved = await files.resolve(path)
+    if context.paths.get(path, resolved) != resolved:
+        raise ToolError(f"{path} now leads to another file than when it was checked. Call again.")
+    return resolved
 
 
 async def read_whole(files: FileOperations, path: str) -> bytes:
@@ -58,12 +69,12 @@ class Changer:
         self._last: Entry | None = None
 
     async def change(
-        self, path: str, revise: Callable[[bytes | None], tuple[bytes, str]], *, blind: bool
+        self, context: ToolContext, path: str, revise: Revise, *, blind: bool
     ) -> ToolResult:
         """Write what `revise` makes of the content, which must have been read unless `blind`."""
         api, files = self._api, self._api.get_operations().files
         with explained(path):
-            resolved = await files.resolve(path)
+            resolved = await judged(files, context, path)
             try:
                 before = await read_whole(files, resolved)
             except FileNotFoundError:

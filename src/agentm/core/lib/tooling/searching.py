@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from agentm.core.abi.extension import ExtensionAPI
-from agentm.core.lib.tooling.changes import after_writes
+from agentm.core.abi.tool import ToolContext
+from agentm.core.lib.tooling.changes import after_writes, judged
 from agentm.core.lib.tooling.output import budget, capped, explained
 
 _MOST_CHARACTERS = 16_000
@@ -17,12 +18,12 @@ class Search:
         self.notes: list[str] = []
 
     @asynccontextmanager
-    async def under(self, path: str) -> AsyncIterator[str]:
+    async def under(self, context: ToolContext, path: str) -> AsyncIterator[str]:
         """Give the resolved root, and end the block when time is up."""
         files = self._api.get_operations().files
         await after_writes()
         with explained(path):
-            root = await files.resolve(path)
+            root = await judged(files, context, path)
             with suppress(IsADirectoryError):
                 await files.read(root, 0)  # fails on what is missing, or would block
             try:
