@@ -2,23 +2,20 @@
 
 import asyncio
 import os
-import time
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
-from functools import partial, reduce
+from functools import partial
 from typing import Any, Self
 
 from msgspec import structs
 
-from agentm.core.abi.entries import Entry, Header, ModelChoice, Record, Stop
-from agentm.core.abi.errors import AgentmError, ConfigError, Problem
+from agentm.core.abi.entries import Entry, ModelChoice, Record, Stop
+from agentm.core.abi.errors import AgentmError, Problem
 from agentm.core.abi.events import (
     Answer,
     EntryEvent,
-    InstallEvent,
     Notice,
     RunResult,
-    WarningEvent,
 )
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import (
@@ -35,14 +32,11 @@ from agentm.core.abi.ports import (
     Model,
     OnDelta,
     Question,
-    SessionManager,
 )
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
 from agentm.core.abi.tool import Tool
 from agentm.core.lib.history import RequestDigest, as_input, new_call_id
-from agentm.core.lib.reading.problems import collecting
-from agentm.core.lib.storing.keeping import Kept, atoms_to_keep, kept_flags
-from agentm.core.runtime import inputs, loop
+from agentm.core.runtime import inputs, loop, starting
 from agentm.core.runtime.bus import Bus
 from agentm.core.runtime.calls import answer_calls
 from agentm.core.runtime.log import Log
@@ -88,44 +82,11 @@ class AgentSession:
     async def start(self, plan: Plan | None = None) -> None:
         """The second half of `create`, for a client that subscribes before the start."""
         try:
-            await self._become(plan or _compile(self.config))
-            await self.open_log()
-            kept = await self._restore_atoms()
-            self._choose_model()
-            await self.stack.start()
-            self.resolve_model(self.model)
-            if kept and (note := kept.note(self.config, self.plan)):
-                await self.append(note)
+            await starting.start(self, plan)
         except BaseException:
             await self.shutdown()
             raise
-        await self._announce(self.plan.atoms)
-
-    async def _become(self, plan: Plan) -> None:
-        old = self.stack.apis
-        problems = await self.install(plan)
-        await self.stack.release(old)
-        if problems:
-            raise ConfigError(*problems)
-
-    async def _restore_atoms(self) -> Kept | None:
-        """Take up what a resumed log kept. Only now, since an atom says where that log is."""
-        bare = self.config.no_extensions and not self.config.extensions
-        if self.parent or bare or not self.config.resume:
-            return None
-        kept = Kept.of(self.log.stored.header, self.log.tree)
-        given, self.config = self.config, kept.restored(self.config, self.plan)
-        if (flags := kept_flags(self.config)) or self.config.scenario != given.scenario:
-            await self._become(self._compile_again())
-        if flags:
-            text = f"This session keeps {', '.join(flags)} (--reset-atoms drops what it kept)."
-            await self.bus.publish(WarningEvent(self.id, text))
-        return kept
-
-    def _compile_again(self) -> Plan:
-        """In the session's own folder, wherever the process has moved since."""
-        plan = _compile(structs.replace(self.config, cwd=self.cwd))
-        return reduce(Plan.amended, self.plan.amendments, plan)
+        await starting.announce(self, self.plan.atoms)
 
     async def install(self, plan: Plan) -> list[Problem]:
         """Let the atoms register, which does no I/O and needs no model."""
@@ -137,54 +98,12 @@ class AgentSession:
             raise AgentmError("only a root session can be reloaded")
         async with self._changing:
             self._require_open()
-            plan, old_plan = self._compile_again(), self.plan
-            if vet:
-                vet(plan)
-            self.plan = plan
-            try:
-                added = await self.stack.replace(plan.atoms)
-            except BaseException:
-                self.plan = old_plan
-                raise
-        await self._announce(added)
-
-    async def _announce(self, atoms: Sequence[Atom]) -> None:
-        for atom in atoms:
-            await self.bus.publish(InstallEvent(self.id, atom.manifest.name, atom.manifest.version))
+            added = await starting.reload(self, vet)
+        await starting.announce(self, added)
 
     async def open_log(self) -> None:
-        store = self.stack.port(SessionManager)
-        stored = await store.open(self.id) if self.config.resume else None
-        if stored is None:
-            if self.config.resume and not self.config.create:
-                raise ConfigError(f"there is no stored session {self.id!r}")
-            parent = self.parent.id if self.parent else None
-            header = Header(
-                self.id,
-                str(self.cwd),
-                time.time(),
-                self.plan.scenario,
-                parent,
-                guest=self.config.guest,
-                atoms=atoms_to_keep(self.config, self.plan),
-            )
-            stored = await store.create(header)
-        try:
-            self.log = Log(stored, await stored.read())
-        except BaseException:
-            await stored.close()
-            raise
+        self.log = await starting.open_log(self)
         self._open = self.runner.open = True
-
-    def _choose_model(self) -> None:
-        logged = None if self.config.provider else self.log.branch.choice
-        self.thinking = self.config.thinking or (logged.thinking if logged else None)
-        with collecting([]):  # an atom may yet name one as it starts; if not, the start fails then
-            self.model = (
-                self.config.model or (logged and logged.model) or self.stack.default_model()
-            )
-        if self.model:
-            self.stack.resolve_model(self.model)
 
     async def shutdown(self) -> None:
         await self.runner.close()
@@ -318,9 +237,3 @@ class AgentSession:
     async def send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         """Send a request that has passed the gates, and charge it to the whole lineage."""
         return await loop.send(self, request, on_delta)
-
-
-def _compile(config: AgentSessionConfig) -> Plan:
-    from agentm.extensions.loader import compile_plan
-
-    return compile_plan(config)

@@ -78,9 +78,10 @@ def atoms_to_keep(config: AgentSessionConfig, plan: Plan) -> tuple[KeptAtom, ...
     return tuple(atoms())
 
 
-def kept_flags(config: AgentSessionConfig) -> list[str]:
-    """The atoms that the config has from the log, much as they were typed."""
-    return [_as_typed(spec) for spec in _stacked(config) if _was_kept(spec)]
+def kept_notice(config: AgentSessionConfig) -> str:
+    """Tells of the atoms that the config has from the log, if any, much as they were typed."""
+    flags = ", ".join(_as_typed(spec) for spec in _stacked(config) if _was_kept(spec))
+    return flags and f"This session keeps {flags} (--reset-atoms drops what it kept)."
 
 
 def as_given(config: AgentSessionConfig) -> AgentSessionConfig:
