@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import inspect
 import json
 import subprocess
 import sys
@@ -220,6 +221,53 @@ def test_persist_traces_and_resumes(server, project):
         assert second.run("again") == "Two."
 
 
+def test_a_resumed_agent_keeps_its_guards_until_they_are_reset(server):
+    server.replies += ["One.", call("add", a=1), "Two.", call("add", a=1), "Three."]
+    with Agent(persist=True, extensions=["agentm.extensions.builtin.read_only"]) as first:
+        first.run("go")
+    for reset in (False, True):
+        with Agent(resume=first.session_id, tools=[add], reset_atoms=reset) as later:
+            later.run("go")
+            assert later.executions[-1]["ok"] is reset
+
+
+def test_a_tool_that_asked_can_be_taken_away(scripted):
+    agent = scripted("One.", "Two.", tools=[tool(name="risky", approval=True)(lambda: None)])
+    agent.run("go")
+    agent.tools.clear()
+    assert agent.run("go") == "Two."
+
+
+async def test_compacting_on_demand(scripted):
+    agent = scripted(*["word " * 2000] * 3, *["They said words."] * 9)
+    assert "nothing to compact" in agent.compact()
+    for _ in range(3):
+        agent.run("talk")
+    assert "Compacted from" in await agent.acompact("the count")
+    assert "the count" in str(agent.script.requests[-1])
+    assert "They said words." in str(agent.chat_history)
+
+
+def test_the_spec_of_each_way_to_run_is_its_signature(scripted):
+    usual = ["prompt", "max_iterations", "on_tool_call", "on_iteration"]
+    agent, seen = scripted(call("add", a=1), "Two.", tools=[add]), []
+    assert list(inspect.signature(agent.astream).parameters) == usual
+    assert list(inspect.signature(agent.run).parameters) == [*usual, "output"]
+    assert agent.run("go", 2, seen.append) == "Two." and seen[0].name == "add"
+
+
+def test_the_history_is_one_live_list_and_a_deep_edit_counts(scripted):
+    agent = scripted(call("add", a=1), "Two.", "Yes.", "No.", tools=[add])
+    history = agent.chat_history
+    agent.run("go")
+    agent.run("sure?")
+    assert [turn["content"] for turn in history[1:]] == ["go", "", "2", "Two.", "sure?", "Yes."]
+    history[2]["tool_calls"][0]["input"]["a"] = 7
+    agent.run("again")
+    assert agent.script.requests[-1].messages[1].calls[0].arguments == {"a": 7}
+    assert len(history) == 9
+
+
 def test_a_scenario_brings_its_tools_and_commands_but_no_log(server, project, home):
     server.replies += [call("ls"), "Empty."]
     with Agent(scenario="local", system="Be terse.", tools=[add]) as agent:
@@ -296,6 +344,12 @@ def test_one_call_with_no_loop(server):
         {"a": 1},
     )
     assert len(server.requests) == 1 and reply.assistant_message["role"] == "assistant"
+
+
+def test_one_call_after_another_shares_a_connection(server):
+    server.replies += ["One.", "Two.", "Three."]
+    assert [complete("go").text for _ in range(3)] == ["One.", "Two.", "Three."]
+    assert len({request.port for request in server.requests}) == 1
 
 
 def test_a_dropped_agent_is_closed(server, caplog):

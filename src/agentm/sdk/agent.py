@@ -8,7 +8,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 from agentm.core.abi.messages import AssistantMessage, ToolResult, Usage
 from agentm.sdk import background
 from agentm.sdk.conversation import Conversation
-from agentm.sdk.definition import Definition
+from agentm.sdk.definition import AgentDefinition
 from agentm.sdk.forwarding import takes_same_as
 from agentm.sdk.history import History, Turn
 from agentm.sdk.results import Execution, StreamEvent, execution_of
@@ -23,7 +23,7 @@ class Options(TypedDict, total=False):
     on_iteration: OnIteration | None
 
 
-class Agent(Definition):
+class Agent(AgentDefinition):
     """Configure it by keywords, or in a subclass that calls `super().__init__()` last.
 
     Whatever changes between runs applies from the next one, and the history stays.
@@ -65,9 +65,7 @@ class Agent(Definition):
     def run(self, *args: Any, output: object = None, **kwargs: Any) -> Any:
         """The answer, as text or as a validated `output`. Raises `RunError` if there is none."""
         run = self._begin(*args, **kwargs)
-        for _ in run.relay.serve(partial(run.work, output=output)):
-            pass
-        return run.answer()
+        return run.wait(partial(run.work, output=output))
 
     @overload
     @takes_same_as(_begin)
@@ -78,9 +76,7 @@ class Agent(Definition):
     async def arun(self, *args: Any, output: object = None, **kwargs: Any) -> Any:
         """`run`, for async code."""
         run = self._begin(*args, **kwargs)
-        async for _ in run.relay.aserve(partial(run.work, output=output)):
-            pass
-        return run.answer()
+        return await run.awaited(partial(run.work, output=output))
 
     @takes_same_as(_begin)
     def stream(self, *args: Any, **kwargs: Any) -> Generator[StreamEvent, None, None]:
@@ -97,6 +93,15 @@ class Agent(Definition):
             async for event in events:
                 yield event
         yield {"type": "done", "text": run.answer()}
+
+    def compact(self, keep: str = "") -> str:
+        """Summarise the older turns now, keeping what `keep` names. Says what was saved."""
+        run = self._begin(keep)
+        return str(run.wait(run.compact))
+
+    async def acompact(self, keep: str = "") -> str:
+        run = self._begin(keep)
+        return str(await run.awaited(run.compact))
 
     # Looking
 

@@ -18,14 +18,14 @@ T = TypeVar("T")
 Path = str | os.PathLike[str]
 
 
-class Definition:
+class AgentDefinition:
     system_description: str = ""
     model: Model | None = None
     approve: Approve | None = None
     tools: list[Tool]
     skills: list[dict[str, str]]
     _setup: Setup = Setup()
-    _specialists: tuple["Definition", ...] = ()
+    _specialists: tuple["AgentDefinition", ...] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """A subclass adds its tools before `__init__` here has run."""
@@ -50,6 +50,7 @@ class Definition:
         trust: bool | None = None,
         persist: bool = False,
         resume: str | None = None,
+        reset_atoms: bool = False,
     ) -> None:
         if model is not None:
             self.model = model_of(model)
@@ -69,6 +70,7 @@ class Definition:
             trust=trust,
             persist=persist or resume is not None,
             resume=resume,
+            reset_atoms=reset_atoms,
         )
 
     def set_model(self, provider: str, model: str, **kwargs: Any) -> Model:

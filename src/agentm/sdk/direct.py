@@ -14,6 +14,9 @@ from agentm.sdk.results import ProviderResponse, response_of
 from agentm.sdk.setup import Setup, model_of
 from agentm.sdk.tools import Tool, usable
 
+# Left open until the next takes its place, which so finds its connection or embedded model ready.
+_latest: list[Conversation] = []
+
 
 async def acomplete(
     prompt: str | Sequence[Turn],
@@ -32,20 +35,18 @@ async def acomplete(
 
     async def ask() -> ProviderResponse:
         conversation = Conversation()
-        try:
-            async with conversation.held(
-                Setup(model=model_of(model) if model else None)
-            ) as session:
-                request = Request(
-                    model=session.model,
-                    messages=messages,
-                    system=system,
-                    tools=specs,
-                    thinking=thinking,
-                )
+        async with conversation.held(Setup(model=model_of(model) if model else None)) as session:
+            request = Request(
+                model=session.model,
+                messages=messages,
+                system=system,
+                tools=specs,
+                thinking=thinking,
+            )
+            try:
                 return response_of(await session.complete(request))
-        finally:
-            await conversation.close()
+            finally:
+                _latest[:] = [conversation]
 
     return await background.run_on(background.event_loop(), ask())
 

@@ -1,7 +1,7 @@
 """One prompt of an `Agent`: its cap, its callbacks and its stream, as handlers on the bus."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -22,13 +22,14 @@ from agentm.core.abi.events import (
     ToolCallEvent,
     ToolOutputEvent,
 )
-from agentm.core.abi.messages import AssistantMessage, ToolResult, UserMessage
+from agentm.core.abi.messages import AssistantMessage, ToolResult, Usage, UserMessage
+from agentm.core.lib.calling import call
 from agentm.core.lib.json import plain
 from agentm.core.lib.structured import expecting, shape_of
 from agentm.core.runtime.session import AgentSession
 from agentm.sdk.conversation import Conversation
 from agentm.sdk.nesting import Enclosure
-from agentm.sdk.relay import Relay
+from agentm.sdk.relay import Job, Relay
 from agentm.sdk.results import ProviderResponse, ToolCall, response_of, succeeded
 from agentm.sdk.setup import Setup
 
@@ -60,27 +61,46 @@ class Run(Struct, kw_only=True):
         if isinstance(self.prompt, str) and not self.prompt.strip():
             raise ConfigError("the prompt is empty")
         shape = None if self.output is None else shape_of(self.output)
-        conversation = self.conversation
-        enclosure = Enclosure(conversation, self.approve, self.relay.loop)
-        async with conversation.held(self.setup, self.relay) as session:
-            conversation.system = self.system
-            with ExitStack() as handlers:
-                enclosure.enter()
-                handlers.enter_context(
-                    enclosure.around(session, self._ask if self.approve else None)
-                )
-                if shape:
-                    handlers.enter_context(expecting(session, shape))
-                for unsubscribe in self._subscribe(session):
-                    handlers.callback(unsubscribe)
+        async with self._session() as session:
+            with expecting(session, shape) if shape else nullcontext():
                 result = await session.prompt(self.prompt)
         if shape and not result.failed:
             return structs.replace(result, output=shape.convert(result.output))
         return result
 
+    async def compact(self) -> RunResult:
+        """The prompt is what the summary must keep."""
+        async with self._session() as session:
+            if (command := session.commands.get("compact")) is None:
+                raise ConfigError("this agent's scenario has no compaction")
+            session.spent = Usage()
+            return RunResult(await call(command.run, self.prompt), "answered")
+
+    def wait(self, job: Job) -> Any:
+        for _ in self.relay.serve(job):
+            pass
+        return self.answer()
+
+    async def awaited(self, job: Job) -> Any:
+        async for _ in self.relay.aserve(job):
+            pass
+        return self.answer()
+
     def answer(self) -> Any:
         result = succeeded(self.relay.result())
         return result.text if self.output is None else result.output
+
+    @asynccontextmanager
+    async def _session(self) -> AsyncIterator[AgentSession]:
+        conversation, approver = self.conversation, self._ask if self.approve else None
+        enclosure = Enclosure(conversation, self.approve, self.relay.loop)
+        async with conversation.held(self.setup, self.relay) as session:
+            conversation.system = self.system
+            enclosure.enter()
+            with enclosure.around(session, approver), ExitStack() as handlers:
+                for unsubscribe in self._subscribe(session):
+                    handlers.callback(unsubscribe)
+                yield session
 
     def _subscribe(self, session: AgentSession) -> Iterator[Callable[[], None]]:
         subscribe = session.bus.subscribe
@@ -132,8 +152,8 @@ class Run(Struct, kw_only=True):
         if self.on_iteration:
             await self.relay.call(partial(self.on_iteration, self._iterations, response))
         if self.streaming and response.tool_calls:
-            for call in response.tool_calls:
-                self.relay.put({"type": "tool_call", "tool_call": call})
+            for each in response.tool_calls:
+                self.relay.put({"type": "tool_call", "tool_call": each})
             await self.relay.call(lambda: None)  # whoever leaves at a call has stopped it in time
 
     def _on_delta(self, event: DeltaEvent) -> None:

@@ -11,7 +11,7 @@ from agentm.core.abi.events import RequestEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Request, ThinkingLevel
 from agentm.core.abi.ports import Model, SessionManager
-from agentm.core.abi.session_config import AgentSessionConfig, AtomLike, Origin, Plan
+from agentm.core.abi.session_config import AgentSessionConfig, AtomLike, AtomSpec, Origin, Plan
 from agentm.core.abi.tool import Tool
 from agentm.core.lib.models.services import ALIASES, SERVICES
 from agentm.core.lib.reading.configs import typed
@@ -38,6 +38,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     trust: bool | None = None
     persist: bool = False
     resume: str | None = None  # the stored session to begin from
+    reset_atoms: bool = False
     specialists: tuple["Setup", ...] = ()  # at any depth
     commands: bool = False  # input that starts with "/" is a command
 
@@ -45,7 +46,8 @@ class Setup(Struct, frozen=True, kw_only=True):
         atoms = [self._own_atom(system, store), *self.extensions]
         if self.approval_tools or self.serialized_tools:
             rules = {"approval": self.approval_tools, "serialized": self.serialized_tools}
-            atoms.append((f"{BUILTIN}.tool_rules", rules))
+            # They follow the tools, which the program gives anew each time.
+            atoms.append(AtomSpec(f"{BUILTIN}.tool_rules", rules, Origin("Agent"), once=True))
         return AgentSessionConfig(
             cwd=self.cwd,
             scenario=self.scenario,
@@ -55,6 +57,7 @@ class Setup(Struct, frozen=True, kw_only=True):
             thinking=self.thinking,
             persist=self.persist,
             trust=self.trust,
+            reset_atoms=self.reset_atoms,
         )
 
     def plan(self, config: AgentSessionConfig) -> Plan:
