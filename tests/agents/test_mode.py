@@ -103,7 +103,7 @@ async def test_the_agent_survives_a_resume_and_the_loss_of_its_file(local, reade
     resumed = await local(resume=session.id, script=(model := Cast()))
     await resumed.prompt("b")
     assert (role_of(model.requests[0]), tools_of(model.requests[0])) == ("reader", {"read"})
-    assert "goes on as it was" in warnings[0]
+    assert "goes on as it was" in warnings[-1]
     await resumed.prompt("/agent off")
     assert resumed.model == "scripted/model"
 

@@ -136,3 +136,24 @@ async def test_a_reload_finds_new_skills(local, project):
     add_skill(project, "fresh")
     await session.reload()
     assert not (await session.prompt("/fresh")).failed
+
+
+async def test_a_reload_follows_the_folders(local, project):
+    gone, session = add_skill(project, "a"), await local(script=(model := Cast()))
+    await session.prompt("go")
+    gone.unlink()
+    add_skill(project, "b")
+    await session.reload()
+    await session.prompt("go")
+    assert "a" not in session.commands and "b" in session.commands
+    assert model.requests[1].system.endswith("first:\n- b: About b")
+
+
+async def test_a_loose_file_is_named_and_a_folder_beside_the_project_is_read(
+    local, project, warnings
+):
+    write(project / ".agentm/skills/loose.md", "---\ndescription: d\n---\nSteps.")
+    add_skill(project, "a", folder="../common").rename(project / "../common/a/sKill.Md")
+    request = await first_request(local, skills={"folders": ["../common"]})
+    assert request.system.endswith("- a: About a")
+    assert len(warnings) == 1 and "loose.md" in warnings[0] and "NAME/SKILL.md" in warnings[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import msgspec
 from msgspec import Struct, structs
 
 from agentm.core.abi.entries import ModelChoice
@@ -13,17 +14,16 @@ from agentm.core.abi.ports import Question, ResourceLoader
 from agentm.core.abi.services import Preamble
 from agentm.core.lib.agents import commands as agent_commands
 from agentm.core.lib.agents.files import Library
+from agentm.core.lib.agents.folders import guard_folders
 from agentm.core.lib.agents.format import Agent
 from agentm.core.lib.agents.mode import (
     Activation,
     ActiveAgent,
     check_withheld,
     choice_for,
-    logged_activation,
     warn_about,
 )
 from agentm.core.lib.printable import one_line
-from agentm.core.lib.reading.front_matter import guard_folders
 
 
 class Config(Struct, frozen=True):
@@ -82,10 +82,16 @@ class Mode:
         self.first = Activation(None)
         self.begun = False
         self.checked: Agent | None = None
+        self._read: tuple[object, Activation] = None, self.first
 
     @property
     def state(self) -> Activation:
-        return logged_activation(self.session) or self.first
+        """Asked for at each tool of each request, so a note is read only once."""
+        if not (notes := self.session.notes("agent")):
+            return self.first
+        if notes[-1] is not self._read[0]:
+            self._read = notes[-1], msgspec.convert(notes[-1], Activation)
+        return self._read[1]
 
     async def read_files(self, wanted: str | None) -> None:
         library = self.api.get_port(Library)
@@ -98,7 +104,7 @@ class Mode:
         self.begun, self.first = True, self.state
         if name is None and not self.session.entries:
             name = agent_commands.default_agent(self.api)
-        if name is None:
+        if name is None or name == self.state.name:  # a resumed session goes on as its log says
             await self.take_up_edits()
             return
         state, given = self.activation(name), self.session.config

@@ -22,7 +22,7 @@ from agentm.core.abi.ports import SessionManager
 from agentm.core.abi.tool import ToolContext
 from agentm.core.lib.agents.files import ARCHITECT, Library
 from agentm.core.lib.agents.format import Agent, Isolation
-from agentm.core.lib.agents.listing import with_listing
+from agentm.core.lib.agents.listing import with_section
 from agentm.core.lib.agents.mode import Activation, choice_for, logged_activation, warn_about
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.tooling.output import budget, capped
@@ -80,8 +80,8 @@ def install(api: ExtensionAPI, config: Config) -> None:
     def list_agents(event: RequestEvent) -> Request | None:
         if not any(tool.name == "delegate" for tool in event.request.tools):
             return None
-        agents = {name: each.description for name, each in api.get_port(Library).agents.items()}
-        return with_listing(event.request, "Agents that you can delegate to:", agents)
+        listing = api.get_port(Library).listing
+        return with_section(event.request, f"Agents that you can delegate to:\n{listing}")
 
     api.bus.subscribe(ToolOfferEvent, offer_if_useful, scope="session")
     api.bus.subscribe(RequestEvent, list_agents)

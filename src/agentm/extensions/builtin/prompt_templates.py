@@ -11,8 +11,9 @@ from msgspec import Struct
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Text, UserMessage
+from agentm.core.lib.agents.folders import Folder, folders
 from agentm.core.lib.printable import one_line
-from agentm.core.lib.reading.front_matter import Folder, folders, parse_front_matter
+from agentm.core.lib.reading.front_matter import parse_front_matter
 from agentm.core.lib.reading.problems import collecting
 
 
@@ -27,8 +28,8 @@ class Config(Struct, frozen=True):
 
 MANIFEST = ExtensionManifest(name="prompt_templates", version="0.1.0", config=Config, opt_in=True)
 
-_NAME = re.compile(r"[A-Za-z][\w-]*")
-_SLOT = re.compile(r"\$(\$?)(ARGUMENTS\b|@|[1-9](?![\d.,]\d|\d))")  # but not $10 or $5.50
+_NAME = r"[A-Za-z][\w-]*"
+_SLOT = r"\$(\$?)(ARGUMENTS\b|@|[1-9](?![\d.,]\d|\d))"  # but not $10 or $5.50
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
@@ -36,17 +37,18 @@ def install(api: ExtensionAPI, config: Config) -> None:
     registered: list[Callable[[], None]] = []
 
     async def read_templates() -> None:
-        names, own = (".agentm/commands", *config.folders), [session.home / "commands"]
+        names, own = (".agentm/commands", *config.folders), [f"{session.home}/commands"]
         commands: dict[str, Command] = {}
         problems: list[Problem] = []
         for folder in folders(session.cwd, names, own, trusted=bool(session.env.trust))[::-1]:
-            for file in folder.markdown_files():
+            for file in folder.markdown_files(problems):
                 with collecting(problems):
                     commands[file.stem] = _command(folder, file)
         while registered:
             registered.pop()()
+        taken = commands.keys() & session.commands.keys()
         for name, command in commands.items():
-            if name in session.commands:
+            if name in taken:
                 problems.append(Problem(f"/{name} is already a command", fix="Rename the file."))
             else:
                 registered.append(api.register_command(command))
@@ -59,7 +61,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
 
 
 def _command(folder: Folder, file: Path) -> Command:
-    if not _NAME.fullmatch(file.stem):
+    if not re.fullmatch(_NAME, file.stem):
         raise ConfigError(
             Problem("its name must be a letter, then letters, digits, _ or -", str(file))
         )
@@ -84,8 +86,8 @@ def _fill(name: str, template: str, arguments: str) -> UserMessage:
             raise ConfigError(f"/{name} needs an argument for {slot[0]}")
         return words[int(slot[2]) - 1]
 
-    has_slots = any(not slot[1] for slot in _SLOT.finditer(template))
-    text = _SLOT.sub(value, template)
+    has_slots = any(not slot[1] for slot in re.finditer(_SLOT, template))
+    text = re.sub(_SLOT, value, template)
     return UserMessage((Text(text if has_slots or not arguments else f"{text}\n\n{arguments}"),))
 
 

@@ -1,6 +1,7 @@
 """Tells the model of the SKILL.md skills by name and description, and loads them on demand."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,12 +13,12 @@ from agentm.core.abi.events import Deny, FileAccessEvent, RequestEvent, ToolOffe
 from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Request, Text, ToolResult, UserMessage
 from agentm.core.abi.services import Skill, Skills
-from agentm.core.lib.agents.listing import with_listing
+from agentm.core.lib.agents.folders import guard_folders
+from agentm.core.lib.agents.listing import listing, with_section
 from agentm.core.lib.agents.mode import active_agent
 from agentm.core.lib.agents.skill_files import SkillFolders
 from agentm.core.lib.printable import one_line
 from agentm.core.lib.reading.documents import read_text
-from agentm.core.lib.reading.front_matter import guard_folders
 from agentm.core.lib.reading.problems import suggest
 from agentm.core.lib.tooling.output import budget, capped, shown
 
@@ -39,22 +40,20 @@ _MOST_NAMED = 40  # of a skill's other files
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
+    offer = _Offer(api)
+
     @api.register_tool(effects=["read"], repeatable=True)
     async def skill(name: str, file: str | None = None) -> ToolResult:
         """Load the instructions of a listed skill or, with file, another file in its folder."""
-        offered = _for_model(api)
+        offered = offer.skills
         if name not in offered:
             raise ToolError(f"There is no skill {name!r}. {suggest(name, offered)}")
         text = await _other_file(api, offered[name], file) if file else _loaded(api, offered[name])
         details = {"skill": name, "keep": not file}
         return ToolResult((Text(await capped(api, text, budget(api.session))),), details=details)
 
-    def offer_if_useful(event: ToolOfferEvent) -> Deny | None:
-        unused = event.tool.name == "skill" and not _for_model(api)
-        return Deny("there is no skill to load.") if unused else None
-
-    api.bus.subscribe(ToolOfferEvent, offer_if_useful, scope="session")
-    api.bus.subscribe(RequestEvent, partial(_advertise, api))
+    api.bus.subscribe(ToolOfferEvent, offer.withhold_if_idle, scope="session")
+    api.bus.subscribe(RequestEvent, offer.advertise)
     if not api.session.parent:
         _provide(api, config)
 
@@ -64,16 +63,19 @@ def _provide(api: ExtensionAPI, config: Config) -> None:
     skills = SkillFolders(
         session.cwd, session.home, config.folders, trusted=bool(session.env.trust)
     )
+    registered: list[Callable[[], None]] = []
 
     async def read_folders() -> None:
         skills.read()
         for problem in skills.problems:
             await api.warn(f"a skill was not loaded: {problem}")
+        while registered:
+            registered.pop()()
         taken = set(session.commands)
         for each in skills.all():
             if each.for_user and each.name not in taken:  # no project may stand in for /help
-                run = partial(_invoke, api, each.name)
-                api.register_command(Command(each.name, one_line(each.description, 80), run))
+                about, run = one_line(each.description, 80), partial(_invoke, api, each.name)
+                registered.append(api.register_command(Command(each.name, about, run)))
 
     def command(arguments: str) -> str | UserMessage:
         if arguments:
@@ -88,29 +90,48 @@ def _provide(api: ExtensionAPI, config: Config) -> None:
     api.on_reload(read_folders)
 
 
-def _for_model(api: ExtensionAPI) -> dict[str, Skill]:
-    """An agent has the project's skills and those that it names."""
-    skills = api.skills.all()
-    agent = active_agent(api) if skills else None
-    return {
-        each.name: each
-        for each in skills
-        if each.for_model and (agent is None or each.in_project or each.name in agent.skills)
-    }
+class _Offer:
+    """What the model is told of, worked out again only when the skills or the agent change."""
 
+    def __init__(self, api: ExtensionAPI) -> None:
+        self._api = api
+        self._made_from: object = None
+        self._skills: dict[str, Skill] = {}
+        self._sections: dict[str, str] = {}  # by the tool that loads them
 
-def _advertise(api: ExtensionAPI, event: RequestEvent) -> Request | None:
-    if not (skills := _for_model(api)):
-        return None
-    tools = {tool.name for tool in event.request.tools}
-    if "skill" in tools:
-        heading = "Skills. When one fits the task, load it with the skill tool first:"
-        return with_listing(event.request, heading, {n: s.description for n, s in skills.items()})
-    if "read" in tools:
-        heading = "Skills. When one fits the task, read its file first:"
-        named = {f"{n} ({shown(api.session, str(s.file))[0]})": s for n, s in skills.items()}
-        return with_listing(event.request, heading, {n: s.description for n, s in named.items()})
-    return None
+    @property
+    def skills(self) -> dict[str, Skill]:
+        """An agent has the project's skills and those that it names."""
+        skills = tuple(self._api.skills.all())
+        agent = active_agent(self._api) if skills else None
+        if (skills, agent) != self._made_from:
+            self._made_from, self._sections = (skills, agent), {}
+            self._skills = {
+                each.name: each
+                for each in skills
+                if each.for_model and (not agent or each.in_project or each.name in agent.skills)
+            }
+        return self._skills
+
+    def withhold_if_idle(self, event: ToolOfferEvent) -> Deny | None:
+        idle = event.tool.name == "skill" and not self.skills
+        return Deny("there is no skill to load.") if idle else None
+
+    def advertise(self, event: RequestEvent) -> Request | None:
+        tools = {tool.name for tool in event.request.tools} if self.skills else ()
+        if (tool := next((name for name in ("skill", "read") if name in tools), None)) is None:
+            return None
+        if tool not in self._sections:
+            self._sections[tool] = self._section(tool)
+        return with_section(event.request, self._sections[tool])
+
+    def _section(self, tool: str) -> str:
+        how, skills = "load it with the skill tool", self.skills
+        if tool == "read":
+            how, session = "read its file", self._api.session
+            skills = {f"{n} ({shown(session, str(s.file))[0]})": s for n, s in skills.items()}
+        listed = listing({name: each.description for name, each in skills.items()})
+        return f"Skills. When one fits the task, {how} first:\n{listed}"
 
 
 def _invoke(api: ExtensionAPI, name: str, arguments: str = "") -> UserMessage:

@@ -15,10 +15,9 @@ from agentm.core.lib import files
 from agentm.core.lib.agents.files import ARCHITECT, PROJECT_FOLDER, Library
 from agentm.core.lib.agents.format import Agent, Scope, parse_agent
 from agentm.core.lib.agents.mode import check_withheld, missing, model_of
-from agentm.core.lib.models.services import SERVICES
 from agentm.core.lib.printable import one_line
 from agentm.core.lib.reading.front_matter import NAME
-from agentm.core.lib.reading.problems import collecting, suggest
+from agentm.core.lib.reading.problems import collecting
 from agentm.core.lib.tooling.output import explained
 
 LARGEST = 100_000  # bytes, since a person must read the whole diff
@@ -104,19 +103,9 @@ class Draft:
         self._check_namesakes(agent)
         with collecting(self.errors):
             check_withheld(self._api.session, agent)
-        self._check_model(agent)
-
-    def _check_model(self, agent: Agent) -> None:
-        if name := model_of(self._api, agent):
-            provider = self._api.session.resolve_model(name).provider
-            usable = (model.partition("/")[0] for model in _usable_models(self._api).values())
-            if provider not in (known := {*SERVICES, *usable}):
-                fix = suggest(provider, known)
-                raise ConfigError(
-                    Problem(f"there is no provider {provider!r}", agent.file, fix=fix)
-                )
-        elif agent.model:
-            self.warnings.append(f"No {agent.model} model is set up, so it uses the session's.")
+        with collecting(self.errors):
+            if not model_of(self._api, agent) and agent.model:
+                self.warnings.append(f"No {agent.model} model is set up, so it uses the session's.")
 
     def _check_namesakes(self, agent: Agent) -> None:
         library = self._api.get_port(Library)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.lib.agents.folders import Folder, folders, lies_in
 from agentm.core.lib.agents.format import Agent, parse_agent
+from agentm.core.lib.agents.listing import listing
 from agentm.core.lib.reading.documents import read_text
-from agentm.core.lib.reading.front_matter import Folder, as_name, folders
+from agentm.core.lib.reading.front_matter import as_name
 from agentm.core.lib.reading.problems import collecting, suggest
 
 PROJECT_FOLDER = ".agentm/agents"
@@ -22,18 +24,19 @@ class Library:
     def __init__(
         self, cwd: Path, home: Path, more: Sequence[str] = (), *, trusted: bool = False
     ) -> None:
-        self._folders = folders(cwd, [PROJECT_FOLDER, *more], [home / "agents"], trusted=trusted)
+        self._folders = folders(cwd, [PROJECT_FOLDER, *more], [f"{home}/agents"], trusted=trusted)
         self.agents: dict[str, Agent] = {}  # from files that people wrote, so not the bundled one
         self.shadowed: list[Agent] = []
         self.problems: list[Problem] = []
+        self.listing = ""  # of `agents`, for the model
         self._broken: dict[str, Sequence[Problem]] = {}
 
     def read(self) -> None:
         self.agents, self.shadowed, self.problems, self._broken = {}, [], [], {}
         for folder in self._folders:
-            with collecting(self.problems):
-                for file in folder.markdown_files():
-                    self._add(folder, file)
+            for file in folder.markdown_files(self.problems):
+                self._add(folder, file)
+        self.listing = listing({name: each.description for name, each in self.agents.items()})
 
     def names(self) -> list[str]:
         return sorted({*self.agents, ARCHITECT} - self._broken.keys())
@@ -61,7 +64,7 @@ class Library:
                 self._broken.setdefault(name, error.problems)
             return
         first = self.agents.get(agent.name)
-        if first and Path(first.file).is_relative_to(folder.path):
+        if first and lies_in(first.file, folder.path):
             message = f"{first.file} has the name {agent.name!r} too, and is the one in use"
             self.problems.append(Problem(message, str(file)))
         if first or agent.name in self._broken:

@@ -10,7 +10,7 @@ MOST_LISTED = 24_000  # characters of descriptions in one list
 _LONGEST = 1_024  # of one description, as in the Agent Skills format
 
 
-def with_listing(request: Request, heading: str, descriptions: Mapping[str, str]) -> Request:
+def listing(descriptions: Mapping[str, str]) -> str:
     """Every name is listed. If the descriptions do not fit, the longest are cut first."""
     room, width = MOST_LISTED, _LONGEST
     for done, size in enumerate(sorted(min(len(t), _LONGEST) for t in descriptions.values())):
@@ -18,9 +18,11 @@ def with_listing(request: Request, heading: str, descriptions: Mapping[str, str]
             width = share
             break
         room -= size
-    lines = (
+    return "\n".join(
         f"- {name}: {text if len(text) <= width else text[: width - 1] + '…'}"
         for name, text in descriptions.items()
     )
-    section = "\n".join([heading, *lines])
+
+
+def with_section(request: Request, section: str) -> Request:
     return structs.replace(request, system="\n\n".join(filter(None, [request.system, section])))

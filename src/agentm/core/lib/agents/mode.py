@@ -42,9 +42,10 @@ def logged_activation(session: Session) -> Activation | None:
 
 def active_agent(api: ExtensionAPI) -> Agent | None:
     """For an atom that also works without agents."""
-    with suppress(ConfigError):
+    try:
         return api.get_port(ActiveAgent)()
-    return None
+    except ConfigError:
+        return None
 
 
 def choice_for(api: ExtensionAPI, agent: Agent, usual: ModelChoice) -> ModelChoice:

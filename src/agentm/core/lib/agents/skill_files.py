@@ -5,12 +5,12 @@ from pathlib import Path
 
 from agentm.core.abi.errors import ConfigError, Problem, ToolError
 from agentm.core.abi.services import Skill
+from agentm.core.lib.agents.folders import Folder, folders
 from agentm.core.lib.reading.documents import read_text
-from agentm.core.lib.reading.front_matter import Folder, folders, parse_front_matter
+from agentm.core.lib.reading.front_matter import parse_front_matter
 from agentm.core.lib.reading.problems import collecting, suggest
 
 PROJECT_FOLDERS = (".agentm/skills", ".agents/skills")
-_FILE_NAMES = ("SKILL.md", "skill.md", "Skill.md", "SKILL.MD")
 
 
 class SkillFolders:
@@ -19,9 +19,10 @@ class SkillFolders:
     def __init__(
         self, cwd: Path, home: Path, more: Sequence[str] = (), *, trusted: bool = False
     ) -> None:
-        own = [home / "skills", Path("~/.agents/skills").expanduser()]
+        own = [f"{home}/skills", "~/.agents/skills"]
         self._folders = folders(cwd, [*PROJECT_FOLDERS, *more], own, trusted=trusted)
         self._found: dict[str, tuple[Skill, Folder]] = {}
+        self._all: tuple[Skill, ...] = ()
         self.problems: list[Problem] = []
 
     def read(self) -> None:
@@ -31,9 +32,10 @@ class SkillFolders:
                 for entry in folder.entries():
                     with collecting(self.problems):
                         self._add(folder, entry)
+        self._all = tuple(skill for skill, _ in self._found.values())
 
     def all(self) -> Sequence[Skill]:
-        return [skill for skill, _ in self._found.values()]
+        return self._all
 
     def load(self, name: str) -> str:
         if name not in self._found:
@@ -44,17 +46,18 @@ class SkillFolders:
         except ConfigError as error:
             raise ToolError(str(error)) from None
 
-    def _add(self, folder: Folder, entry: Path) -> None:
-        try:
-            file = next((entry / name for name in _FILE_NAMES if (entry / name).exists()), None)
-        except OSError as error:
-            raise ConfigError(Problem(f"cannot be read: {error.strerror}", str(entry))) from None
-        if file:
-            skill = parse_skill(folder.read(file), file, in_project=folder.in_project)
-            first, its_folder = self._found.setdefault(skill.name, (skill, folder))
-            if first is not skill and its_folder is folder:
-                message = f"{first.file} has the name {skill.name!r} too, and is the one in use"
-                raise ConfigError(Problem(message, str(file)))
+    def _add(self, folder: Folder, entry: str) -> None:
+        inside = folder._replace(path=entry).entries()
+        if not (file := next((Path(p) for p in inside if p.lower().endswith("/skill.md")), None)):
+            if entry.lower().endswith(".md") and not entry.lower().endswith("/readme.md"):
+                fix = "Move it into a folder of its own, as NAME/SKILL.md."
+                raise ConfigError(Problem("a skill is a folder, not a file", entry, fix=fix))
+            return
+        skill = parse_skill(folder.read(file), file, in_project=folder.in_project)
+        first, its_folder = self._found.setdefault(skill.name, (skill, folder))
+        if first is not skill and its_folder is folder:
+            message = f"{first.file} has the name {skill.name!r} too, and is the one in use"
+            raise ConfigError(Problem(message, str(file)))
 
 
 def parse_skill(text: str, file: Path, *, in_project: bool = False) -> Skill:

@@ -1,18 +1,12 @@
-"""Markdown files with a YAML header, as agents and skills are written, and where they are kept."""
+"""Markdown files with a YAML header, as agents, skills and prompt templates are written."""
 
-import os
 import re
-from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentm.core.abi.errors import ConfigError, Problem
-from agentm.core.abi.events import Ask, FileAccessEvent
-from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.lib.json import encode
-from agentm.core.lib.reading.documents import parse_yaml, pasting_fix, read_text
+from agentm.core.lib.reading.documents import parse_yaml, pasting_fix
 
-MOST_FILES = 5_000  # in one folder
 MOST_IN_HEADER = 50_000  # characters
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 
@@ -100,68 +94,3 @@ def _quoted(line: re.Match[str]) -> str:
     if re.fullmatch(r""" *([|>][-+\d]*|".*"|'.*')? *""", line[2]):
         return line[0]
     return f"{line[1]} {encode(line[2].strip()).decode()}"
-
-
-class Folder(NamedTuple):
-    path: Path
-    in_project: bool
-    bound: Path | None = None  # which no link may lead out of
-
-    def entries(self) -> list[Path]:
-        """What is in it and not hidden. Raises `ConfigError`."""
-        try:
-            names = sorted(name for name in os.listdir(self.path) if not name.startswith("."))
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        except OSError as error:
-            message = f"cannot be read: {error.strerror}"
-            raise ConfigError(Problem(message, str(self.path))) from None
-        if len(names) > MOST_FILES:
-            message = f"the folder is over the limit of {MOST_FILES:,} files"
-            raise ConfigError(Problem(message, str(self.path)))
-        return [self.path / name for name in names]
-
-    def markdown_files(self) -> Iterator[Path]:
-        """Those in its subfolders too, but for a README. Raises `ConfigError`."""
-        for entry in self.entries():
-            if os.path.isdir(entry) and not os.path.islink(entry):
-                yield from self._replace(path=entry).markdown_files()
-            elif entry.suffix.lower() == ".md" and entry.stem.lower() != "readme":
-                yield entry
-
-    def read(self, file: Path) -> str:
-        """A link in a stranger's repository must not put a private file into the prompt."""
-        real = Path(os.path.realpath(file))
-        if self.bound and not (real.is_relative_to(self.bound) and real.suffix.lower() == ".md"):
-            message = "this is a link, and leads to no Markdown file of the project"
-            fix = "Copy the file here, or run `agentm trust`."
-            raise ConfigError(Problem(message, str(file), fix=fix))
-        return read_text(file)
-
-
-def folders(
-    cwd: Path, names: Iterable[str], own: Collection[Path], *, trusted: bool
-) -> tuple[Folder, ...]:
-    """The project's folders, then the user's. A name is the project's if it lies in `cwd`."""
-    paths = dict.fromkeys([*own, *(cwd / os.path.expanduser(name) for name in names)])
-    found = [
-        Folder(path, True, None if trusted else cwd)
-        if path.is_relative_to(cwd) and path not in own
-        else Folder(path, False)
-        for path in paths
-    ]
-    return tuple(sorted(found, key=lambda folder: not folder.in_project))
-
-
-def guard_folders(api: ExtensionAPI, names: Collection[str], *, needs_person: bool) -> None:
-    """Ask before a write to a folder that config adds. The approval policy knows the others."""
-
-    def guard(event: FileAccessEvent) -> Ask | None:
-        places = [api.session.cwd / os.path.expanduser(name) for name in names]
-        roots = (f"{root}/".casefold() for p in places for root in (p, os.path.realpath(p)))
-        inside = any(p.casefold().startswith(r) for r in roots for p in (event.path, event.named))
-        reason = "The file is in a folder of agents or skills."
-        return Ask(reason, needs_person=needs_person) if inside and event.effect != "read" else None
-
-    if names:
-        api.bus.subscribe(FileAccessEvent, guard)
