@@ -102,6 +102,10 @@ class Session(Protocol):
         """The log's current branch."""
 
     @property
+    def tree(self) -> Sequence[Entry]:
+        """Every entry of every branch, in the order of appending."""
+
+    @property
     def messages(self) -> Sequence[Message]:
         """The conversation as the model sees it."""
 

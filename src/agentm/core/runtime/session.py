@@ -187,6 +187,10 @@ class AgentSession:
         return self.log.branch.entries
 
     @property
+    def tree(self) -> Sequence[Entry]:
+        return self.log.tree
+
+    @property
     def messages(self) -> Sequence[Message]:
         return self.log.branch.messages
 
