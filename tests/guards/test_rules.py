@@ -224,3 +224,37 @@ async def test_a_rule_added_by_a_reload_withholds_its_tool(guarded, home):
     await session.reload()
     await session.prompt("go")
     assert "bash" not in [spec.name for spec in script.requests[0].tools]
+
+
+NAMING = {
+    "refused": "ls sub/customers|rm a.lock|sed -i s/a/b/ a.lock|cp a b.lock|git rm a.lock",
+    "declined": "cat customers/*|cat cust*/a|cat $PWD/customers/a|cat customers/{a,b}|rm *.lock",
+    "ok": 'cat a.lock|cp a.lock b|sed -i s/customers/x/ b|sed s/a/b/ a.lock|cat *.lock|echo $HOME "$a/$b" $URL/customers/1',
+}
+
+
+async def test_rules_on_paths_see_what_a_command_names(guarded, project):
+    for name in ("customers/a", "sub/customers/a", "a.lock"):
+        write(project / name, "a")
+    session = await guarded(yes=True, deny=["read(customers/)", "write(*.lock)"])
+    for outcome, commands in NAMING.items():
+        for command in commands.split("|"):
+            result = await session.call_tool("bash", {"command": command})
+            assert (command, result.outcome) == (command, outcome)
+
+
+async def test_a_wildcard_or_a_variable_does_not_hide_a_secret(guarded, project, tmp_path):
+    for name in (project / ".env", tmp_path / "user/.ssh/id_rsa", project / "a"):
+        write(name, "a")
+    session = await guarded(allow=["bash(cat *)"])
+    for words in (".e*", "~/.ssh/*", "$HOME/.ssh/id_rsa", '"${HOME}/.ssh/id_rsa"'):
+        assert "secrets" in (await session.call_tool("bash", {"command": f"cat {words}"})).text
+    assert (await session.call_tool("bash", {"command": "cat *"})).text == "a"
+
+
+@pytest.mark.parametrize(
+    "rule", ["read(a\\b)", 'read("my notes")', "write(a/, b/)", "bash(git push, git tag)"]
+)
+async def test_a_rule_that_would_fit_nothing_stops_the_start(guarded, rule):
+    with pytest.raises(ConfigError, match="is not a rule"):
+        await guarded(deny=[rule])

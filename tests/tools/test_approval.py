@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from agentm.core.abi.events import Deny, FileAccessEvent
@@ -47,7 +49,6 @@ async def test_grep_leaves_out_guarded_files(coder, project, folder):
     session = await coder(atom(lambda api: api.bus.subscribe(FileAccessEvent, deny)))
     text = (await session.call_tool("grep", {"pattern": "hit", "path": folder})).text
     assert text.count("hit in") == text.count("hit in plain") == 1
-    assert "Left out 2 guarded" in text
 
 
 async def test_a_link_to_a_secret_is_a_secret(coder, project):
@@ -92,3 +93,17 @@ async def test_an_atom_that_the_manifest_names_is_protected(start, project):
     for path in ("mine.yaml", "tidy.py"):
         result = await session.call_tool("write", {"path": path, "content": ""})
         assert result.outcome == "unapproved"
+
+
+async def test_where_gits_settings_lead_takes_approval(coder, project):
+    for words in ("init -q", "config core.hooksPath tools/hooks", "config include.path ../shared"):
+        subprocess.run(["git", *words.split()], cwd=project, check=True)
+    session = await coder(approver=None)
+    outcomes = dict.fromkeys(("tools/hooks/pre-push", "shared", ".husky/pre-commit"), "unapproved")
+    for path, outcome in (outcomes | {"tools/a": "ok", "folder/": "error"}).items():
+        assert (await session.call_tool("write", {"path": path, "content": ""})).outcome == outcome
+
+
+async def test_grep_does_not_tell_what_a_secret_file_holds(use, project):
+    write(project / ".env", "PIN=1234")
+    assert (await use("grep", pattern="PIN=1")).text == (await use("grep", pattern="PIN=2")).text

@@ -31,25 +31,27 @@ MANIFEST = ExtensionManifest(
 )
 
 _MOST_CONTEXT = 50
-_MOST_NAMED = 10
 
 
 class _Screen:
-    """Passes a file if the gates object to it no more than to the root, which the user allowed."""
+    """Passes a file if the gates object to it no more than to the root, which the user allowed.
+
+    The others go unmentioned: to name one would tell that the pattern is in it.
+    """
 
     def __init__(self, api: ExtensionAPI, root: str, spelt: str) -> None:
         self._api, self._root = api, root
         self._named = os.path.normpath(os.path.join(api.session.cwd, os.path.expanduser(spelt)))
         self._allowed: set[str] | None = None
-        self.verdicts = {root: True}
+        self._verdicts = {root: True}
 
     async def passes(self, path: str) -> bool:
-        if path not in self.verdicts:
+        if path not in self._verdicts:
             if self._allowed is None:
                 self._allowed = await self._objections(self._root) or set()
             objections = await self._objections(path)
-            self.verdicts[path] = objections is not None and objections <= self._allowed
-        return self.verdicts[path]
+            self._verdicts[path] = objections is not None and objections <= self._allowed
+        return self._verdicts[path]
 
     async def _objections(self, path: str) -> set[str] | None:
         named = os.path.normpath(f"{self._named}/{path.removeprefix(self._root)}")
@@ -78,9 +80,6 @@ def install(api: ExtensionAPI, config: Config) -> None:
                         search.stopped(f"{len(found):,} lines")
                         break
                     found.append(line)
-        if guarded := sorted(file for file, passed in screen.verdicts.items() if not passed):
-            names = ", ".join(shown(api.session, *guarded[:_MOST_NAMED]))
-            search.notes.append(f"[Left out {len(guarded)} guarded file(s): {names}]")
         return await search.report(shown(api.session, *map(_format, sorted(found))))
 
 

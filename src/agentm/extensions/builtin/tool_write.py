@@ -32,6 +32,9 @@ def install(api: ExtensionAPI, config: Config) -> None:
     async def write(context: ToolContext, path: str, content: str) -> ToolResult:
         """Create a file, or replace all of one that you have read."""
 
+        if path.endswith("/"):
+            raise ToolError(f"{path} names a folder. Writing a file in it creates it.")
+
         def revise(before: bytes | None) -> tuple[bytes, str]:
             if before and "\ufffd" in content and "\ufffd".encode() not in before:
                 raise ToolError(

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -13,10 +12,10 @@ from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.extension import Session
 from agentm.core.lib.confining import Bounds
 from agentm.core.lib.confining.placeholders import Kind
+from agentm.core.lib.guarding.git_settings import ask_git
 from agentm.core.lib.guarding.guarded_paths import LOADED, GuardedPaths, is_within
 from agentm.core.lib.guarding.path_rules import PathRule
 from agentm.core.lib.guarding.rules import Rule
-from agentm.core.lib.programs import trusted_program
 
 Access = Literal["write", "read", "hide"]
 Mounts = dict[str, Access]
@@ -43,11 +42,11 @@ class Layout:
     ) -> None:
         self.project, self.rules = str(session.cwd), rules
         self.may_be_trusted = session.env.trust is not None  # False may hold for this run alone
-        self._paths = GuardedPaths(session, bounds.hidden, (".husky", *bounds.protected))
         denials = (rule for rule in rules if rule.verdict == "deny" and rule.on_paths)
         self._denials = [PathRule(rule, self.project) for rule in denials]
         self._listings: dict[str, _Listing] = {}
         self.writable = [self.project, *map(self._real, bounds.writable)]
+        self._paths = GuardedPaths(session, bounds.hidden, bounds.protected, self.writable)
         skills = (f"{session.home}/skills", "~/.agents/skills")
         self._readable = list(map(self._real, (*system, *skills, *bounds.readable)))
         self._private = list(map(self._real, ("~", str(session.home))))
@@ -72,7 +71,7 @@ class Layout:
             return f"the sandbox keeps {'writing' if writes else 'reading'} to the project."
         names = self._paths.names_of(path, named) if writes else ()
         if any(map(self._paths.is_protected, names)) or (
-            writes and any(is_within(path, place) for place in (*self._git_loads, *self._git_dirs))
+            writes and any(is_within(path, place) for place in self._git_dirs)
         ):
             return "the sandbox keeps what git or agentm loads read-only."
         return ""
@@ -126,7 +125,8 @@ class Layout:
             kinds |= {f"{folder}/commondir": "commondir", f"{folder}/config.worktree": "config"}
         for folder in self._git_dirs[-1:]:
             kinds[f"{folder}/hooks"] = "folder"
-        real = {self._real(path): kind for path, kind in (kinds | self._git_loads).items()}
+        kinds.update(self._paths.git_loads)
+        real = {self._real(path): kind for path, kind in kinds.items()}
         return {path: kind for path, kind in real.items() if _access(self._roots, path) == "write"}
 
     @cached_property
@@ -143,29 +143,8 @@ class Layout:
         """The project's own and, for a worktree, the one that it shares."""
         if not any(os.path.isfile(f"{self.project}/{name}") for name in (".git", ".git/HEAD")):
             return []
-        return list(map(self._real, self._git("rev-parse", "--git-dir", "--git-common-dir")))
-
-    @cached_property
-    def _git_loads(self) -> dict[str, Kind]:
-        """`core.hooksPath`, and the files that git's configuration includes."""
-        hooks = self._git("rev-parse", "--git-path", "hooks")
-        found: dict[str, Kind] = dict.fromkeys(hooks, "folder")
-        for line in self._git("config", "--show-origin", "--get-regexp", r"^include.*\.path$"):
-            if include := re.fullmatch(r"file:(.*)\t.*?\.path (.*)", line):
-                folder = os.path.dirname(include[1])
-                found[os.path.join(folder, os.path.expanduser(include[2]))] = "config"
-        return {
-            spelling(os.path.join(self.project, path)): kind
-            for path, kind in found.items()
-            for spelling in (os.path.normpath, os.path.realpath)
-        }
-
-    def _git(self, *arguments: str) -> list[str]:
-        if not (git := trusted_program("git", *self.writable)):
-            return []
-        command = [git, "-c", "core.quotePath=false", *arguments]
-        done = subprocess.run(command, cwd=self.project, input=b"", capture_output=True, timeout=30)
-        return os.fsdecode(done.stdout).splitlines()
+        query = ("rev-parse", "--git-dir", "--git-common-dir")
+        return list(map(self._real, ask_git(self.project, self.writable, *query)))
 
     def _list(self, folder: str) -> _Listing:
         try:
@@ -224,7 +203,8 @@ class Layout:
     def _named(self) -> Iterator[str]:
         """What is loaded by its exact path or, if the way there has a link, that link."""
         own = (f"{self.project}/{name}" for name in LOADED if "/" in name)
-        for path in (*own, *self._paths.own_places, *self._git_loads, *self._paths.loaded_links()):
+        paths = self._paths
+        for path in (*own, *paths.own_places, *paths.git_loads, *paths.loaded_links()):
             path = str(next(filter(os.path.islink, Path(path).parents[::-1]), path))
             if _access(self._roots, path) == "write" and os.path.lexists(path):
                 yield path

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from agentm.core.lib.guarding.shell_syntax import ANYTHING, Script, Word
+from agentm.core.lib.guarding.shell_syntax import ANYTHING, Script, Word, unquoted
 
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "fish"}
 # Programs that run one of their arguments, and those that may take it as shell code.
@@ -118,7 +118,7 @@ def mistake_in_command(pattern: str) -> str:
     lexer = shlex.shlex(pattern, punctuation_chars=True)
     try:
         _words(pattern)
-        compound = any(token[0] in "|&;<>()" for token in lexer)
+        compound = any(token[0] in "|&;<>()" for token in lexer) or ", " in unquoted(pattern)
     except ValueError:
         return "Close its quotes."
     return "Each part of a command is judged alone, so write a rule for each." if compound else ""

@@ -5,11 +5,15 @@ import os
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agentm.core.abi.extension import Session
+
+if TYPE_CHECKING:
+    from agentm.core.lib.guarding.git_settings import GitLoads
 
 # Patterns of a .gitignore in the project's folder, in which letter case does not count.
 SECRET = (
@@ -25,7 +29,7 @@ LOADED = (
     *(".git", ".agentm", ".agents", ".claude", ".mcp.json", ".env", "AGENTS.md", "CLAUDE.md"),
     *("scenarios", "contrib/scenarios", "contrib/extensions"),
 )
-PROTECTED = tuple(f"/{name}" if name == "scenarios" else name for name in LOADED)
+PROTECTED = (".husky", *(f"/{name}" if name == "scenarios" else name for name in LOADED))
 ATOMS_AND_AGENTS = ("**/.agentm/atoms", "**/.agentm/agents")
 
 
@@ -33,14 +37,20 @@ class GuardedPaths:
     """Judges absolute paths. `path` has its links resolved, and `named` is as it was spelt."""
 
     def __init__(
-        self, session: Session, secret: tuple[str, ...] = (), protected: tuple[str, ...] = ()
+        self,
+        session: Session,
+        secret: tuple[str, ...] = (),
+        protected: tuple[str, ...] = (),
+        writable: Sequence[str] = (),
     ) -> None:
+        self._writable = writable
         self._session, self._project = session, os.path.join(session.cwd, "")
         self._secret, self._protected = SECRET + secret, PROTECTED + protected
 
     def __getstate__(self) -> dict[str, object]:
         """For another process, which has no session to ask."""
-        return vars(self) | {"own_places": self.own_places, "_home": self._home, "_session": None}
+        known = {name: getattr(self, name) for name in ("own_places", "git_loads", "_home")}
+        return vars(self) | known | {"_session": None}
 
     def is_outside(self, path: str) -> bool:
         return not (path + "/").startswith(self._project)
@@ -60,9 +70,8 @@ class GuardedPaths:
         return self._fits(self._protected, name)
 
     def is_protected(self, name: str) -> bool:
-        return self.has_protected_name(name) or any(
-            is_within(name, place) for place in self.own_places
-        )
+        places = (*self.own_places, *self.git_loads)
+        return self.has_protected_name(name) or any(is_within(name, place) for place in places)
 
     def is_atom_or_agent(self, name: str) -> bool:
         return self._fits(ATOMS_AND_AGENTS, name) or any(
@@ -94,6 +103,12 @@ class GuardedPaths:
         resolved = (os.path.realpath(session.cwd / place.expanduser()) for place in places)
         # A project below /usr is not part of the Python that is installed there.
         return [p for p in resolved if p == self._home or not is_within(self._project, p)]
+
+    @cached_property
+    def git_loads(self) -> "GitLoads":
+        from agentm.core.lib.guarding.git_settings import git_loads
+
+        return git_loads(str(self._session.cwd), self._writable)
 
     @cached_property
     def _home(self) -> str:

@@ -63,6 +63,8 @@ def fitting(book: RuleBook, project: str, path: str, named: str, *, writes: bool
     # Kept for a second: a search asks about every file, but a link in a pattern may move.
     hinted = _hinted(book, project, int(time.monotonic()))
     hopeful = dict.fromkeys([each for hint, each in hinted if hint in names])
+    if hopeful and os.path.isdir(path):  # which `build/` fits only with its slash
+        path, named = os.path.join(path, ""), os.path.join(named, "")
     return [each.rule for each in hopeful if each.fits(path, named, writes=writes)]
 
 
@@ -81,6 +83,10 @@ def mistake_in_path(pattern: str) -> str:
         return f"A pattern cannot begin with {pattern[0]}; for a file of that name, write \\ first."
     if re.search(r"\{.*,.*\}|^\$", pattern):
         return "Patterns have no braces or variables: write a rule for each path, and ~ for home."
+    if re.search(r"\\\w", pattern):
+        return "Write / between folders."
+    if re.search(r"""^["']|(?<!\\),""", pattern):
+        return "Write one path in each rule, with no quotes. For a comma in a name, write \\,"
     try:
         _matcher(pattern)
     except (ValueError, re.error):

@@ -9,24 +9,15 @@ from agentm.core.lib.guarding.command_rules import fits, may_run, read_command, 
 from agentm.core.lib.guarding.guarded_paths import GuardedPaths
 from agentm.core.lib.guarding.path_rules import fitting
 from agentm.core.lib.guarding.rules import Rule, rule_book
-from agentm.core.lib.guarding.shell_syntax import Word
-
-_STREAMS = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
-_MOST_FOLDERS = 16
+from agentm.core.lib.guarding.shell_files import ShellFiles
 
 
 class ShellCall:
     def __init__(self, api: ExtensionAPI, call: ToolCallEvent) -> None:
         self._api, self._call, self._cwd = api, call, str(api.session.cwd)
-        self._reading = read_command(str(call.arguments[call.tool.command]))
         self._book = rule_book(api)
-        self._redirections = [
-            r for r in self._reading.redirections if r.target.text not in _STREAMS
-        ]
-        self._folders, self._moves, self._lost = [self._cwd], False, False
-        for words in self._reading.runs:
-            if words[0].text in ("cd", "pushd", "popd"):
-                self._move(words[-1] if words[1:] else Word("~"))
+        self._reading = read_command(str(call.arguments[call.tool.command]))
+        self._files = ShellFiles(self._reading, self._cwd)
 
     def objections(self) -> Iterator[Deny | Ask]:
         """Those of the deny and ask rules. A deny rule that may be hiding takes a person."""
@@ -38,16 +29,17 @@ class ShellCall:
                 yield _doubt(rule)
         if not (rules := [rule for rule in self._book.on_paths if rule.verdict != "allow"]):
             return
-        hidden = not clear or any(self._lost or r.target.shape for r in self._redirections)
+        files = self._files
         touched = {
-            rule
-            for real, named, writes in self._files()
-            for rule in fitting(self._book, self._cwd, real, named, writes=writes)
+            (rule, file.sure)
+            for file in files
+            for rule in fitting(self._book, self._cwd, file.real, file.named, writes=file.writes)
         }
+        redirects = any(files.lost or each.target.shape for each in files.redirections)
         for rule in rules:
-            if rule in touched:
+            if (rule, True) in touched:
                 yield rule.objection()
-            elif hidden:
+            elif (rule, False) in touched or redirects or files.too_many or not clear:
                 yield _doubt(rule)
 
     async def unallowed(self, paths: GuardedPaths) -> Deny | Ask | str:
@@ -59,12 +51,12 @@ class ShellCall:
         for words in script.commands:
             if not any(fits(pattern, words) for pattern in allowed):
                 return f"No rule allows `{words[0].text if words and not words[0].shape else '…'}`."
-        if any(paths.is_secret(real, named) for real, named, _ in self._files()):
+        if any(paths.is_secret(f.real, f.named) for f in self._files) or self._files.too_many:
             return "It names a file that may hold secrets."
-        for target, writes in self._redirections:
-            if target.shape or (self._moves and not os.path.isabs(target.text)):
+        for target, writes in self._files.redirections:
+            if target.shape or (self._files.moves and not os.path.isabs(target.text)):
                 return "It redirects to a file that only the shell can work out."
-            for real, named in self._places(target.text):
+            for real, named in self._files.places(target.text):
                 event = FileAccessEvent(
                     self._call.session, real, named, "write" if writes else "read"
                 )
@@ -77,29 +69,6 @@ class ShellCall:
     def _may_write(self, path: str) -> bool:
         rules = fitting(self._book, self._cwd, path, path, writes=True)
         return any(rule.verdict == "allow" for rule in rules)
-
-    def _move(self, folder: Word) -> None:
-        """A `cd` may fail or be skipped, so every folder on the way stays possible."""
-        self._moves = True
-        if folder.shape or folder.text == "-" or len(self._folders) >= _MOST_FOLDERS:
-            self._lost = True
-        else:
-            self._folders = list({*self._folders, *(real for real, _ in self._places(folder.text))})
-
-    def _files(self) -> Iterator[tuple[str, str, bool]]:
-        """The targets of redirections, and the arguments that name files, as if those were read."""
-        for target, writes in self._redirections:
-            yield from ((*place, writes) for place in self._places(target.text) if not target.shape)
-        texts = {word.text for words in self._reading.runs for word in words[1:] if not word.shape}
-        for text in texts | {text.partition("=")[2] for text in texts if "=" in text}:
-            yield from ((*place, False) for place in self._places(text, existing=True))
-
-    def _places(self, text: str, *, existing: bool = False) -> Iterator[tuple[str, str]]:
-        # A tilde in quotes is a folder's name.
-        for spelt in {text, os.path.expanduser(text)} if "\0" not in text else ():
-            for path in {os.path.join(folder, spelt) for folder in self._folders}:
-                if not existing or os.path.lexists(path):
-                    yield os.path.realpath(path), os.path.normpath(path)
 
 
 def _doubt(rule: Rule) -> Ask:

@@ -136,14 +136,14 @@ class Script:
             self._check_gaps(node, b"")
             parts = [self._word(child) for child in node.children]
             shape = "".join(part.shape or glob.escape(part.text) for part in parts)
-            if _has_choices(_unquoted(text)):
+            if _has_choices(unquoted(text)):
                 return Word(text, "*")
             return Word("".join(p.text for p in parts), shape * any(p.shape for p in parts))
         if node.type == "string":
             return self._string(node)
         if node.type in _LITERALS and not node.children and re.fullmatch(_BARE_WORD, text):
             literal = "".join(shlex.split(text))
-            if _has_choices(bare := _unquoted(text)) or re.match("~[^/]", bare):
+            if _has_choices(bare := unquoted(text)) or re.match("~[^/]", bare):
                 return Word(literal, "*")
             return Word(literal, literal if re.search("[*?]", bare) else "")
         if node.type.endswith("_substitution"):
@@ -167,7 +167,7 @@ class Script:
         return Word("\1".join(pieces), "*".join(map(glob.escape, pieces)) if inner else "")
 
 
-def _unquoted(text: str) -> str:
+def unquoted(text: str) -> str:
     return re.sub(r"""(?s)\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "_", text)
 
 

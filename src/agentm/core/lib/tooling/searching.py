@@ -37,6 +37,6 @@ class Search:
 
     async def report(self, lines: Sequence[str]) -> str:
         if not lines and not self.notes:
-            return "No matches. Files that git ignores are skipped."
+            return "No matches. Files that git ignores are skipped, and grep skips guarded ones."
         text = "\n".join([*lines, *self.notes])
         return await capped(self._api, text, budget(self._api.session, _MOST_CHARACTERS))
