@@ -3,14 +3,16 @@
 import asyncio
 import base64
 import os
+import re
 from contextlib import asynccontextmanager
 
 import acp
 import pytest
 from acp import schema
 
+from agentm.core.abi.messages import Thinking
 from support.command import AGENTM, write
-from support.server import Failure, Server, call
+from support.server import Failure, Raw, Server, call
 from support.terminal import streamed
 
 
@@ -28,9 +30,17 @@ class Editor:
         self.questions.append((tool_call, options))
         if self.answer is None:
             await asyncio.Event().wait()
+        if self.answer == "cancelled":
+            return acp.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
         chosen = next(option for option in options if self.answer in (option.kind, option.name))
         outcome = schema.AllowedOutcome(outcome="selected", option_id=chosen.option_id)
         return acp.RequestPermissionResponse(outcome=outcome)
+
+    async def create_elicitation(self, message, mode, **_):
+        self.questions.append((message, mode.requested_schema.properties["answer"].enum))
+        if self.answer is None:
+            return schema.DeclineElicitationResponse(action="decline")
+        return schema.AcceptElicitationResponse(action="accept", content={"answer": self.answer})
 
     def of(self, kind):
         return [update for update in self.updates if update.session_update == kind]
@@ -64,13 +74,17 @@ def server():
 @pytest.fixture
 def connect(project, server):
     @asynccontextmanager
-    async def connect(*replies, answer=None, flags=(), opened=True):
+    async def connect(*replies, answer=None, flags=(), opened=True, **abilities):
         server.replies.extend(replies)
         editor, env = Editor(answer), os.environ | server.env()
         command = [*AGENTM, "acp", *map(str, flags)]
-        async with acp.spawn_agent_process(editor, *command, env=env) as (agent, _):
+        options = {"env": env, "use_unstable_protocol": bool(abilities)}  # the SDK's, for forms
+        async with acp.spawn_agent_process(editor, *command, **options) as (agent, _):
             editor.agent = agent
-            editor.hello = await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
+            editor.hello = await agent.initialize(
+                protocol_version=acp.PROTOCOL_VERSION,
+                client_capabilities=schema.ClientCapabilities(**abilities),
+            )
             if opened:
                 await editor.open(project)
             yield editor
@@ -111,7 +125,8 @@ async def test_an_edit_has_a_diff_and_a_session_loads_in_another_process(connect
         editor.session = listed.session_id
         await editor.agent.load_session(cwd=str(project), session_id=editor.session, mcp_servers=[])
         assert (editor.text("user_message_chunk"), editor.text()) == ("change it", "Done.")
-        assert "+2" in editor.of("tool_call_update")[-1].content[0].content.text
+        (replayed,) = editor.of("tool_call")
+        assert replayed.status == "completed" and "+2" in replayed.content[0].content.text
         await editor.prompt("more")
     assert b"change it" in server.requests[-1].raw
 
@@ -187,12 +202,13 @@ async def test_errors_say_why_and_the_server_goes_on(connect, project):
         assert await editor.prompt("go") == "end_turn"
 
 
-async def test_a_projects_code_needs_trust_and_its_prints_break_nothing(connect, project):
+async def test_a_projects_code_needs_trust_and_its_prints_and_reads_break_nothing(connect, project):
     write(
         project / ".agentm/atoms/noisy.py",
         "from agentm.core.abi.extension import ExtensionManifest\n"
         "MANIFEST = ExtensionManifest(name='noisy', version='1')\n"
-        "def install(api, config):\n    print('no newline', end='', flush=True)\n",
+        "def install(api, config):\n    print('no newline', end='', flush=True)\n"
+        "    open(0, closefd=False).read()\n",
     )
     async with connect(opened=False) as editor:
         with pytest.raises(acp.RequestError, match="agentm trust"):
@@ -207,8 +223,10 @@ async def test_the_editors_mcp_server_gives_the_model_its_tools(connect, project
         "import os\nfrom mcp.server import MCPServer\nserver = MCPServer('tools')\n"
         "@server.tool()\ndef fruit() -> str:\n    return os.environ['FRUIT']\nserver.run()\n",
     )
-    env = [schema.EnvVariable(name="FRUIT", value="plum")]
-    tools = schema.McpServerStdio(name="mine", command=AGENTM[0], args=[str(script)], env=env)
+    env = [schema.EnvVariable(name="FRUIT", value="${plum}")]
+    tools = schema.McpServerStdio(
+        name="My server (é)", command=AGENTM[0], args=[str(script)], env=env
+    )
 
     def call_it(request):
         names = [tool["function"]["name"] for tool in request.body["tools"]]
@@ -218,7 +236,7 @@ async def test_the_editors_mcp_server_gives_the_model_its_tools(connect, project
         await editor.open(project, [tools])
         await editor.prompt("go")
 
-    assert "plum" in server.requests[-1].body["messages"][-1]["content"]
+    assert "${plum}" in server.requests[-1].body["messages"][-1]["content"]
 
 
 async def test_a_question_names_the_agent_that_asks(connect, project):
@@ -227,3 +245,52 @@ async def test_a_question_names_the_agent_that_asks(connect, project):
     async with connect(*script, answer="allow_once") as editor:
         await editor.prompt("go")
     assert "Allow bash for the agent scout?" in editor.questions[-1][0].content[0].content.text
+
+
+async def test_an_editor_with_forms_gets_questions_as_forms(connect, project):
+    atom = write(
+        project / "curious.py",
+        "from agentm.core.abi.extension import Command, ExtensionManifest\n"
+        "from agentm.core.abi.ports import Question\n"
+        "MANIFEST = ExtensionManifest('curious', '1')\n"
+        "def install(api, config):\n"
+        "    async def ask(words):\n"
+        "        question = Question('Which?', '', tuple(words.split()))\n"
+        "        return f'<{await api.session.ask(question)}>'\n"
+        "    api.register_command(Command('ask', '', ask))\n",
+    )
+    async with connect(flags=["-e", atom], elicitation={"form": {}}) as editor:
+        for editor.answer, choices in [("plum", ""), ("b", "a b"), ("c", "a b"), (None, "")]:
+            await editor.prompt(f"/ask {choices}")
+    assert re.findall("<(.*)>", editor.text()) == ["plum", "b", "None", "None"]
+    assert editor.questions[:2] == [("Which?", None), ("Which?", ["a", "b"])]
+
+
+async def test_a_cancelled_permission_ends_the_prompt(connect, server):
+    async with connect(
+        call("bash", command="touch made"), "Unasked.", answer="cancelled"
+    ) as editor:
+        assert await editor.prompt("go") == "cancelled"
+    assert len(server.requests) == 1
+
+
+async def test_a_refusal_is_told_and_does_not_claim_that_the_prompt_was_dropped(connect):
+    choice = {"index": 0, "delta": {"content": "No"}, "finish_reason": "content_filter"}
+    async with connect(Raw([{"choices": [choice]}, b"data: [DONE]\n\n"])) as editor:
+        assert await editor.prompt("go") == "end_turn"
+    assert "The model refused" in editor.text()
+
+
+async def test_a_loaded_session_keeps_its_restrictions_and_shows_its_thinking(connect, project):
+    async with connect([Thinking("Hmm."), "Hello."], flags=["--read-only"]) as first:
+        await first.prompt("hi")
+    for flags, writes in [([], False), (["--reset-atoms"], True)]:
+        script = call("write", path="made", content="x"), "Done."
+        async with connect(*script, flags=flags, opened=False) as editor:
+            editor.session = first.session
+            await editor.agent.load_session(
+                cwd=str(project), session_id=first.session, mcp_servers=[]
+            )
+            await editor.prompt("go")
+        assert (project / "made").exists() == writes != ("keeps --read-only" in editor.text())
+        assert editor.text("agent_thought_chunk") == "Hmm."

@@ -1,6 +1,6 @@
-"""The gateway under load: `python tests/benchmarks/gateway.py [BENCHMARK...] [--scale 0.1]`.
+"""The gateway under load: `python tests/benchmarks/gateway.py [BENCHMARK...] [--scale 10]`.
 
-Each benchmark starts the real command with the `chatbot` scenario, and logs on disk. This process
+`jobs` are those of workloads.py. Each other benchmark starts the real command with the `chatbot` scenario, and logs on disk. This process
 is both its client, over the Unix socket, and its model, over Chat Completions on loopback. Every
 reply is checked word for word. Memory is the gateway's resident set, so this needs Linux.
 """
@@ -23,7 +23,8 @@ from pathlib import Path
 from workloads import END as LAST_WORDS
 from workloads import cpu_seconds, print_table, reading
 
-from agentm.gateway.address import Address
+from agentm.core.lib.storing.session_files import session_path
+from agentm.gateway.address import OWNER, Address
 from agentm.gateway.client import Client
 from agentm.gateway.ledger import Channel, digest
 from agentm.gateway.protocol import EVENTS, VERSION, Event, Hello, Reply, Send, Welcome
@@ -45,6 +46,10 @@ def chunk(data):
 
 def words(number, count):
     return [f"{number}:", *(f" w{index}" for index in range(1, count))]
+
+
+def session_of(chat, scenario):
+    return f"chat-{digest(Channel(OWNER, 'benchmark', scenario), chat).hex()}-0"
 
 
 class Load:
@@ -106,6 +111,15 @@ class Load:
         remaining = iter(chats)
         await asyncio.gather(*(worker(remaining) for _ in range(20)))
 
+    async def fill(self, count, turns):
+        """One chat takes all its turns but the last, and the others begin with a copy of its log."""
+        await self.converse([0], turns - 1)
+        first, *others = (session_of(f"chat {chat}", "chatbot") for chat in range(count))
+        log = session_path(self.home, first).read_text()
+        for session in others:
+            session_path(self.home, session).write_text(log.replace(first[:-2], session[:-2]))
+        await self.converse(range(count), 1)
+
     def megabytes(self):
         status = Path(f"/proc/{self.pid}/status").read_text()
         return round(int(re.search(r"VmRSS:\s+(\d+)", status)[1]) * 1024 / 1e6, 1)
@@ -140,7 +154,7 @@ async def gateway(tokens=10, pause=0, **limits):
     load = Load(tokens, pause)
     model = await asyncio.start_server(load.model, "127.0.0.1", 0, backlog=2048)
     with tempfile.TemporaryDirectory() as home:
-        limits = UNLIMITED | limits
+        load.home, limits = Path(home), UNLIMITED | limits
         table = "".join(f"{name} = {value}\n" for name, value in limits.items())
         Path(home, "config.toml").write_text(f"[gateway]\n{table}")
         url = f"http://127.0.0.1:{model.sockets[0].getsockname()[1]}/v1"
@@ -162,71 +176,64 @@ async def gateway(tokens=10, pause=0, **limits):
 
 
 async def resident(scale, live=1_000):
-    """10,000 sessions of 20 short turns each in memory, the latest 1,000 with their atoms live."""
     count, live = int(10_000 * scale), max(int(live * scale), 1)
     async with gateway(max_resident_chats=count, max_live_chats=live) as load:
         empty = load.megabytes()
-        await load.converse(range(count), 20)
+        await load.fill(count, 20)
         full = load.megabytes()
-        return {
-            "resident_sessions": load.resident(),
-            "of_which_live": live,
-            "megabytes": full,
-            "megabytes_at_start": empty,
-            "kilobytes_a_session": round((full - empty) * 1000 / count, 1),
-            "cpu_ms_a_turn": round(cpu_seconds(load.pid) * 1000 / count / 20, 2),
-        }
+        return (
+            f"{load.resident():,} sessions in memory, the latest {live:,} live; each of 20 short"
+            " turns, 19 read from disk and one taken",
+            f"{full:.0f} MB, from {empty:.0f}: {(full - empty) * 1000 / count:.0f} KB a session",
+        )
 
 
 async def all_live(scale):
-    """The same, with the atoms of every session installed."""
     return await resident(scale, live=10_000)
 
 
 async def streaming(scale):
-    """1,000 chats at once, each given 200 tokens at 10 a second. Any loss is an error."""
-    count = int(1_000 * scale)
-    async with gateway(tokens=200, pause=0.1) as load:
+    count, tokens = int(1_000 * scale), 60
+    async with gateway(tokens=tokens, pause=0.1) as load:
         began, cpu = time.perf_counter(), cpu_seconds(load.pid)
         await asyncio.gather(*map(load.turn, range(count)))
-        return {
-            "streaming_at_once": load.most_streaming,
-            "tokens_delivered": count * 200,
-            "seconds": round(time.perf_counter() - began, 1),
-            "cpu_us_a_token": round((cpu_seconds(load.pid) - cpu) * 1e6 / count / 200),
-            "megabytes": load.megabytes(),
-        }
+        cpu, seconds = cpu_seconds(load.pid) - cpu, time.perf_counter() - began
+        return (
+            f"{count:,} new chats, {load.most_streaming:,} of them streaming at once, each {tokens}"
+            " tokens at 10 a second",
+            f"{seconds:.1f} s, {cpu * 1e6 / count / tokens:.0f} µs of CPU a token with their"
+            f" starts, {load.megabytes():.0f} MB",
+        )
 
 
 async def latency(scale):
-    """100 chats that never rest, with replies of 50 tokens at 25 a second.
-
-    The figure is all the time from sending to the first token, this process's share included.
-    """
+    """All the time from sending to the first token, this process's share included."""
 
     async def chat(number):
-        await asyncio.sleep(random.Random(number).uniform(0, 2))  # not in step with the others
-        return [await load.turn(number) * 1000 for _ in range(max(int(30 * scale), 2))]
+        await asyncio.sleep(random.Random(number).uniform(0, 1))  # not in step with the others
+        return [await load.turn(number) * 1000 for _ in range(max(int(8 * scale), 2))]
 
-    async with gateway(tokens=50, pause=0.04) as load:
+    async with gateway(tokens=25, pause=0.04) as load:
         times = sorted(itertools.chain(*await asyncio.gather(*map(chat, range(100)))))
         percentiles = statistics.quantiles(times, n=100)
-        return {
-            "messages": len(times),
-            "median_ms": round(percentiles[49], 2),
-            "p99_ms": round(percentiles[98], 2),
-            "worst_ms": round(times[-1], 2),
-        }
+        return (
+            f"To the first token of {len(times):,} replies, in 100 chats that never rest",
+            f"median {percentiles[49]:.1f} ms, p99 {percentiles[98]:.1f}, worst {times[-1]:.1f}",
+        )
 
 
 async def flat(scale):
-    """100,000 turns in chats of 20 that come and go, with room in memory for 200 of them."""
-    tenth, sizes = int(500 * scale), []
-    async with gateway(max_resident_chats=max(int(200 * scale), 1)) as load:
+    tenth, room, sizes = max(int(30 * scale), 1), max(int(20 * scale), 1), []
+    async with gateway(max_resident_chats=room) as load:
+        cpu = cpu_seconds(load.pid)
         for first in range(0, 10 * tenth, tenth):
             await load.converse(range(first, first + tenth), 20)
-            sizes.append(load.megabytes())
-    return {"turns": tenth * 200, "megabytes_after_each_tenth": sizes}
+            sizes.append(f"{load.megabytes():.0f}")
+        cpu = (cpu_seconds(load.pid) - cpu) * 1000 / tenth / 200
+    return (
+        f"{tenth * 200:,} turns in chats of 20 that come and go, with room for {room}",
+        f"{cpu:.2f} ms of CPU a turn; MB after each tenth: {', '.join(sizes)}",
+    )
 
 
 async def converse(env, project):
@@ -247,7 +254,7 @@ async def converse(env, project):
 
 def jobs(scale):
     """Those of workloads.py."""
-    session = f"chat-{digest(Channel('owner', 'benchmark', 'local'), 'a').hex()}-0"
+    session = session_of("a", "local")
     print_table("The gateway", lambda *place: asyncio.run(converse(*place[:2])), scale, session)
 
 
@@ -261,9 +268,10 @@ if __name__ == "__main__":
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
     gc.disable()  # this process's pauses would count against the gateway
-    names = arguments.names or ["jobs", *LOADS]
+    names = arguments.names or ["jobs", "resident", "streaming", "latency", "flat"]
     if "jobs" in names:
         jobs(arguments.scale)
-    print("| The gateway under load | Result |\n|---|---|")
-    for load in filter(None, map(LOADS.get, names)):
+    if loads := [LOADS[name] for name in names if name != "jobs"]:
+        print("| The gateway under load | Result |\n|---|---|")
+    for load in loads:
         print("| {} | {} |".format(*asyncio.run(load(arguments.scale))), flush=True)

@@ -1,13 +1,24 @@
-"""Keeps the terminal's benchmark runnable. It asserts nothing about time."""
+"""Keeps the benchmarks of the terminal, ACP and the gateway runnable, and times nothing."""
 
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
-def test_the_terminals_benchmark_runs():
-    options = ["--here", "-n", "1", "-c", "agentm", "--lines", "40", "--turns", "2"]
-    command = [sys.executable, Path(__file__).with_name("terminal.py"), *options]
-    table = subprocess.check_output(command, text=True, timeout=120)
+TERMINAL = ["--here", "-n", "1", "-c", "agentm", "--lines", "40", "--turns", "2"]
 
-    assert "| agentm |" in table and "| a session of 2 turns, last tenth |" in table
+
+@pytest.mark.parametrize(
+    ("script", "options", "row"),
+    [
+        ("terminal.py", TERMINAL, "| a session of 2 turns, last tenth |"),
+        ("acp.py", [], "| agentm acp: "),
+        ("gateway.py", ["jobs", "resident", "flat"], "| 50 sessions in memory"),
+    ],
+)
+def test_the_benchmark_runs(script, options, row):
+    command = [sys.executable, Path(__file__).with_name(script), *options, "--scale", "0.005"]
+    table = subprocess.check_output(command, text=True, timeout=300)
+
+    assert row in table and "| a session of 0.5 MB, then a short reply |" in table

@@ -111,6 +111,24 @@ def test_long_awkward_and_failed_replies_all_arrive(spawn, bridge, feishu):
         assert "/srv" not in str(feishu.cards)
 
 
+def test_a_revoked_token_and_a_lost_connection_are_mended_or_end_the_client(spawn, bridge, feishu):
+    with Server("One.", "Two.") as server:
+        spawn(server)
+        process = bridge("--allow", "*")
+        feishu.write("Hi", id="om_1")
+        feishu.wait("om_1", lambda texts: texts == ["One."])
+        feishu.token = "t-new"
+        feishu.faults.append((429, 99991400))
+        feishu.hang_up()
+        feishu.write("Hi", id="om_2")
+        feishu.wait("om_2", "Two.")
+        feishu.secret = "reset"
+        feishu.hang_up()
+        assert process.wait(30) == 1
+    said = process.stderr.read()
+    assert "trying again in 2 s" in said and "Feishu refused the connection" in said
+
+
 def test_buttons_obey_only_the_asker(spawn, bridge, feishu, project):
     script = [call("bash", command="touch made"), call("bash", command="touch other"), "Done."]
     with Server(*script, streamed("Slow", end="ping")) as server:

@@ -17,7 +17,6 @@ from lark_oapi.ws.pb.pbbp2_pb2 import Frame
 from websockets.sync.server import serve
 
 APP, SECRET, BOT = "cli_test", "app-secret", "ou_bot"
-_TOKEN = "t-test"
 
 
 class Feishu:
@@ -26,6 +25,7 @@ class Feishu:
         self.faults = deque()  # (status, code) for the next calls about messages
         self.violations = []
         self.recalled = set()
+        self.token, self.secret = "t-test", SECRET  # change one to revoke it
         self._uuids, self._times = {}, deque()
         self._numbers, self._answers = itertools.count(1), queue.Queue()
         self._connected = threading.Event()
@@ -40,6 +40,11 @@ class Feishu:
         self._http.shutdown()
         self._http.server_close()
         self._push.shutdown()
+
+    def hang_up(self):
+        assert self._connected.wait(60), "the SDK did not connect"
+        self._connected.clear()
+        self._socket.close()
 
     def write(self, text, *, id, sender="ou_ann", chat="oc_1", mentions=None, kind="text"):
         """A direct message, or with `mentions` (ids by key) one in a group. Gives the status."""
@@ -96,7 +101,8 @@ class Feishu:
                     self._answers.put(json.loads(frame.payload))
         except Exception:  # the client was killed
             pass
-        self._connected.clear()
+        if self._socket is socket:
+            self._connected.clear()
 
     def _event(self, kind, **event):
         assert self._connected.wait(60), "the SDK did not connect"
@@ -113,13 +119,16 @@ class Feishu:
     def answer(self, path, authorization, raw):
         body = json.loads(raw or "{}")
         if path == "/callback/ws/endpoint":
-            port = self._push.socket.getsockname()[1]
-            return 200, {"data": {"URL": f"ws://127.0.0.1:{port}/?device_id=1&service_id=1"}}
+            if body["AppSecret"] != self.secret:
+                return 200, {"code": 514, "msg": "app secret invalid"}
+            url = f"ws://127.0.0.1:{self._push.socket.getsockname()[1]}/?device_id=1&service_id=1"
+            again = {"ReconnectCount": -1, "ReconnectInterval": 1, "ReconnectNonce": 0}
+            return 200, {"data": {"URL": url, "ClientConfig": again | {"PingInterval": 120}}}
         if path.endswith("/tenant_access_token/internal"):
-            if body != {"app_id": APP, "app_secret": SECRET}:
+            if body != {"app_id": APP, "app_secret": self.secret}:
                 return 200, {"code": 10014, "msg": "app secret invalid"}
-            return 200, {"tenant_access_token": _TOKEN, "expire": 7200}
-        if authorization != f"Bearer {_TOKEN}":
+            return 200, {"tenant_access_token": self.token, "expire": 7200}
+        if authorization != f"Bearer {self.token}":
             return 400, {"code": 99991663}
         if path == "/open-apis/bot/v3/info":
             return 200, {"bot": {"open_id": BOT}}
@@ -162,6 +171,8 @@ class _Handler(BaseHTTPRequestHandler):
         data = json.dumps({"code": 0} | body).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
+        if status == 429:
+            self.send_header("X-Ogw-Ratelimit-Reset", 2)
         self.send_header("Content-Length", len(data))
         self.end_headers()
         self.wfile.write(data)

@@ -60,7 +60,7 @@ def block_of(part: Text | Image | str) -> Block:
 
 def fenced(text: str, language: str = "") -> str:
     """Editors draw text as Markdown. In a fence that it cannot close, it stays text."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("```+", text))])
     return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
 
 

@@ -29,7 +29,7 @@ from agentm.core.lib.storing.session_files import (
     session_path,
 )
 
-_LONGEST_MESSAGE = 50 * 1024 * 1024  # bytes
+_BUFFER = 50 * 1024 * 1024  # bytes; a longer line is read in parts
 _PAGE = 50  # sessions
 _AFTER_RESPONSE = 0.05  # seconds; the SDK does not say when a response has gone
 
@@ -37,15 +37,19 @@ _AFTER_RESPONSE = 0.05  # seconds; the SDK does not say when a response has gone
 class Server:
     """A session that is loaded keeps its own scenario, unless `config` names one."""
 
-    def __init__(self, config: AgentSessionConfig, default_scenario: str, *, yes: bool) -> None:
-        self._config, self._default_scenario, self._yes = config, default_scenario, yes
+    def __init__(self, config: AgentSessionConfig, *, yes: bool) -> None:
+        self._config, self._yes = config, yes
+        self._has_forms = False
         self._open: dict[str, Conversation] = {}
         self._greetings: set[asyncio.Task[None]] = set()
 
     async def serve(self) -> None:
         """On standard input and output, until the editor closes them or sends a signal."""
-        reader, writer = await acp.stdio_streams(_LONGEST_MESSAGE)
-        os.dup2(2, 1)  # the streams have their own copy, and a stray print would break them
+        reader, writer = await acp.stdio_streams(_BUFFER)
+        # The streams have their own copies, which a stray print or read would otherwise break.
+        os.dup2(2, 1)
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
         serving = asyncio.ensure_future(acp.run_agent(cast(acp.Agent, self), writer, reader))
         for number in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
@@ -58,7 +62,11 @@ class Server:
     def on_connect(self, conn: acp.Client) -> None:
         self._client = conn
 
-    async def initialize(self, **_: Any) -> acp.InitializeResponse:
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> acp.InitializeResponse:
+        elicitation = client_capabilities.elicitation if client_capabilities else None
+        self._has_forms = bool(elicitation and elicitation.form is not None)
         return acp.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_info=schema.Implementation(name="agentm", version=__version__),
@@ -115,7 +123,7 @@ class Server:
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         if conversation := self._open.get(session_id):
-            conversation.session.interrupt()
+            conversation.cancel()
 
     async def close_session(self, session_id: str, **_: Any) -> schema.CloseSessionResponse:
         await self._find(session_id).session.shutdown()
@@ -140,10 +148,10 @@ class Server:
             self._config,
             cwd=cwd,
             resume=resume,
-            scenario=self._config.scenario or scenario or self._default_scenario,
+            default_scenario=scenario or self._config.default_scenario,
             extra_extensions=[*self._config.extra_extensions, *_mcp_atom(mcp_servers or ())],
         )
-        conversation = Conversation(self._client, config, yes=self._yes)
+        conversation = Conversation(self._client, config, yes=self._yes, has_forms=self._has_forms)
         with _explained():
             await conversation.session.start()
         return self._open.setdefault(conversation.session.id, conversation)
@@ -160,8 +168,8 @@ def _mcp_atom(servers: Sequence[Any]) -> list[AtomSpec]:
             listed[server.name] = {"url": server.url, "headers": headers}
         else:
             raise RequestError(INVALID_PARAMS, f"{server.name}: MCP is over stdio or HTTP here.")
-    spec = AtomSpec("agentm.extensions.builtin.mcp", {"servers": listed}, Origin("the editor"))
-    return [spec] if listed else []
+    module, origin = "agentm.extensions.builtin.mcp", Origin("the editor")
+    return [AtomSpec(module, {"servers": listed}, origin, once=True)] if listed else []
 
 
 def _listed(cwd: Path | None, first: int) -> list[schema.SessionInfo]:

@@ -23,6 +23,7 @@ from agentm.core.abi.messages import (
     AssistantMessage,
     Image,
     Text,
+    Thinking,
     ToolCall,
     ToolResult,
     UserMessage,
@@ -66,13 +67,20 @@ class Updates:
         await self.say(f"\n\n{fenced(text)}\n\n")
 
     async def replay(self) -> None:
-        self._streamed = False
-        for entry in self._session.entries:
+        """Each call is sent once, as it ended, where a run sends it three times."""
+        entries = self._session.entries
+        results = {e.record.call_id: e.record for e in entries if isinstance(e.record, ToolResult)}
+        for entry in entries:
             if isinstance(message := entry.record, UserMessage) and message.source == "user":
                 for part in message.content:
                     await self._quote(part)
-            elif isinstance(message, AssistantMessage | ToolResult):
-                await self._on_record(self._session.id, message)
+            elif isinstance(message, AssistantMessage):
+                await self._show_words(message)
+                for call in message.calls:
+                    ending = (
+                        _ending(results[call.id]) if call.id in results else {"status": "failed"}
+                    )
+                    await self.start(call.id, **self._described(call), **ending)
 
     def call_id(self, session: str, call_id: str) -> str:
         """Ids are unique only within a session."""
@@ -102,10 +110,8 @@ class Updates:
     async def _on_record(self, session: str, record: object) -> None:
         match record:
             case AssistantMessage():
-                if session == self._session.id and record.text and not self._streamed:
-                    for part in record.content:
-                        if isinstance(part, Text):
-                            await self.say(part.text)
+                if session == self._session.id and not self._streamed:
+                    await self._show_words(record, thoughts=False)
                 for call in record.calls:
                     await self._announce(session, call)
             case CallStarted(call_id, name, arguments):
@@ -119,15 +125,21 @@ class Updates:
         if (call_id := self.call_id(session, call.id)) in self._calls:
             return
         self._calls.add(call_id)
-        root = self._session
-        fields = described(call.name, call.arguments, root.tools.get(call.name), root.cwd)
-        if session != root.id:
+        fields = self._described(call)
+        if session != self._session.id:
             fields["title"] = f"↳ {fields['title']}"
-        await self.send(
-            schema.ToolCallStart(
-                session_update="tool_call", tool_call_id=call_id, status="pending", **fields
-            )
-        )
+        await self.start(call_id, status="pending", **fields)
+
+    def _described(self, call: ToolCall) -> dict[str, Any]:
+        root = self._session
+        return described(call.name, call.arguments, root.tools.get(call.name), root.cwd)
+
+    async def _show_words(self, reply: AssistantMessage, *, thoughts: bool = True) -> None:
+        for part in reply.content:
+            if isinstance(part, Text) and part.text:
+                await self.say(part.text)
+            elif isinstance(part, Thinking) and part.text and thoughts:
+                await self._think(part.text)
 
     async def _on_result(self, session: str, result: ToolResult) -> None:
         call_id = self.call_id(session, result.call_id)
@@ -139,8 +151,7 @@ class Updates:
         change = None
         if details.get("diff") and (changes := self._changes[session, str(details.get("path"))]):
             change = changes.pop(0)
-        status = "failed" if result.is_error else "completed"
-        await self.progress(call_id, status=status, content=list(outcome_of(result, change)))
+        await self.progress(call_id, **_ending(result, change))
         if not self._calls:
             self._changes.clear()
 
@@ -154,6 +165,11 @@ class Updates:
             self._output[call_id] = (self._output.get(call_id, "") + text)[-_KEPT_OUTPUT:]
             if call_id not in self._output_due:
                 self._output_due[call_id] = asyncio.create_task(show())
+
+    async def start(self, call_id: str, **fields: Any) -> None:
+        await self.send(
+            schema.ToolCallStart(session_update="tool_call", tool_call_id=call_id, **fields)
+        )
 
     async def progress(self, call_id: str, **fields: Any) -> None:
         await self.send(
@@ -173,3 +189,8 @@ class Updates:
         await self.send(
             schema.UserMessageChunk(session_update="user_message_chunk", content=content)
         )
+
+
+def _ending(result: ToolResult, change: MutationEvent | None = None) -> dict[str, Any]:
+    status = "failed" if result.is_error else "completed"
+    return {"status": status, "content": list(outcome_of(result, change))}

@@ -19,6 +19,7 @@ def acp(
     tools: options.Tools = None,
     allow: options.Allow = None,
     read_only: options.ReadOnly = False,
+    reset_atoms: options.ResetAtoms = False,
     yes: options.Yes = False,
     trust: options.Trust = None,
 ) -> None:
@@ -28,5 +29,11 @@ def acp(
     from agentm.acp.server import Server
 
     stack = options.stack_config(scenario, extension, trust, tools, allow, read_only)
-    config = structs.replace(stack, scenario=scenario, model=model)
-    asyncio.run(Server(config, options.DEFAULT_SCENARIO, yes=yes).serve())
+    config = structs.replace(
+        stack,
+        scenario=scenario,
+        default_scenario=options.DEFAULT_SCENARIO,
+        model=model,
+        reset_atoms=reset_atoms,
+    )
+    asyncio.run(Server(config, yes=yes).serve())

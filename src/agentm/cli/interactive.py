@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from agentm.cli.console import tell, with_trust
+from agentm.cli.resuming import resume_command
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.home import agentm_home
 from agentm.terminal.client import Terminal
@@ -16,5 +17,5 @@ def interact(config: AgentSessionConfig, *, yes: bool) -> int:
     code = asyncio.run(Terminal(backend, read_settings(agentm_home())).run())
     if config.persist and backend.session and backend.session.messages:
         with suppress(OSError):  # the terminal may be gone
-            tell(f"\nTo go on: agentm --resume {backend.session.id}")
+            tell(f"\nTo go on: {resume_command(backend.session)}")
     return code

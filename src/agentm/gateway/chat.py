@@ -114,6 +114,7 @@ class Chat:
                 resume=session_id,
                 create=True,
                 guest=True,
+                reset_atoms=True,  # the operator's flags of today decide for every chat
                 user=self.asker.ask,
                 approver=self.asker.approve,
             )

@@ -1,24 +1,22 @@
 """What a session has spent and how full its window is, at the cost of what is new in its log."""
 
-from agentm.core.abi.entries import Entry
-from agentm.core.abi.extension import Session
 from agentm.core.abi.messages import Usage
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.models.prices import context_window_of, cost_of, spending
 from agentm.core.lib.models.tokens import Meter, window_of
+from agentm.core.runtime.session import AgentSession
 
 
 class Gauge:
     """The figures are as of the latest `update`. `cost` is None if a price is unknown."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: AgentSession) -> None:
         self.usage = Usage()
         self.cost: float | None = 0.0
         self.context = 0
         self.window: int | None = None
         self._session, self._meter = session, Meter(session)
         self._scanned = 0
-        self._last: Entry | None = None
         self._listed_windows: dict[str, int | None] = {}
 
     async def update(self) -> None:
@@ -37,9 +35,7 @@ class Gauge:
         self.window = window or self._listed_windows[name]
 
     def _newly_spent(self) -> list[tuple[str, Usage]]:
-        entries = self._session.entries
-        if self._last and self._last not in entries[self._scanned - 1 : self._scanned]:
-            self.usage, self.cost, self._scanned = Usage(), 0.0, 0  # this is another branch
-        spent = list(spending(entries[self._scanned :]))
-        self._scanned, self._last = len(entries), entries[-1] if entries else None
-        return spent
+        """On every branch, since taking back a prompt does not take back its bill."""
+        tree, first = self._session.log.tree, self._scanned
+        self._scanned = len(tree)
+        return list(spending(tree[first:]))

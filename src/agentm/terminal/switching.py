@@ -11,6 +11,7 @@ from agentm.core.abi.ports import Question
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.printable import one_line
+from agentm.core.lib.storing.keeping import as_given
 from agentm.core.lib.storing.session_files import (
     find_session,
     first_prompt,
@@ -36,11 +37,12 @@ async def resumed(session: AgentSession, prefix: str) -> AgentSessionConfig | No
         return None
     if (header := read_header(path)) is None or header.id == session.id:
         raise ConfigError(f"session {path.stem} is {'this one' if header else 'empty'}")
-    config = session.config
+    config = as_given(session.config)
     if header.cwd != str(session.cwd) and Path(header.cwd).is_dir():
         config = structs.replace(config, cwd=header.cwd, trust=None)  # trust is for one folder
-    scenario = header.scenario or config.scenario
-    return structs.replace(config, resume=header.id, scenario=scenario, model=None, thinking=None)
+    unset = dict.fromkeys(["scenario", "model", "thinking"])  # the log has its own
+    scenario = header.scenario or session.plan.scenario
+    return structs.replace(config, resume=header.id, default_scenario=scenario, **unset)
 
 
 async def forked(session: AgentSession, turn: str) -> AgentSessionConfig:

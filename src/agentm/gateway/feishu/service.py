@@ -4,7 +4,8 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import lark_oapi as lark  # type: ignore[import-untyped]
@@ -16,9 +17,11 @@ from agentm.core.lib.shared import named_lock
 
 # The service takes 1,000 calls a minute from an app, and 5 a second for one chat or one card.
 _APP_PAUSE, _CHAT_PAUSE = 0.065, 0.25
-_TOO_FAST = (230020, 99991400)
+_TOO_FAST = (230020, 99991400, 99991402, 11020, 11021)
 _BAD_TOKEN = (99991663, 99991664, 99991665, 99991666, 99991668)
-_BAD_CONTENT = (230001, 230025, 230099)
+_BAD_CONTENT = (230001, 230021, 230022, 230025, 230099)
+_WAIT_HEADERS = ("x-ogw-ratelimit-reset", "retry-after")
+_GIVEN_UP = (lark.ws.exception.ClientException, lark.ws.exception.ServerUnreachableException)
 _MESSAGES = "/open-apis/im/v1/messages"
 
 log = logging.getLogger("agentm.feishu")
@@ -28,8 +31,11 @@ lark.logger.handlers.clear()  # its own writes to standard output, and would say
 class ServiceError(AgentmError):
     """Feishu refused a call."""
 
-    def __init__(self, message: str, code: int = 0, *, passing: bool = False) -> None:
+    def __init__(
+        self, message: str, code: int = 0, *, passing: bool = False, wait: float = 0
+    ) -> None:
         super().__init__(message)
+        self.wait = wait  # seconds, if the service named them
         self.passing = passing or code in (*_TOO_FAST, *_BAD_TOKEN)
         self.bad_content = code in _BAD_CONTENT
 
@@ -54,8 +60,8 @@ class Service:
         return str(answer["bot"]["open_id"])
 
     def listen(self, on_message: Callable[[Any], None], on_click: Callable[[Any], Any]) -> None:
-        """Blocks for ever. An event whose handler raises is delivered again later."""
-        asyncio.set_event_loop(lark.ws.client.loop)
+        """Blocks until Feishu refuses. An event whose handler raises is delivered again later."""
+        asyncio.set_event_loop(loop := lark.ws.client.loop)
         handler = (
             lark.EventDispatcherHandler.builder("", "")
             .register_p2_im_message_receive_v1(on_message)
@@ -63,7 +69,9 @@ class Service:
             .build()
         )
         # At the default level the SDK logs its connection's URL, which holds a key.
-        lark.ws.Client(*self._credentials, lark.LogLevel.WARNING, handler, self._domain).start()
+        client = lark.ws.Client(*self._credentials, lark.LogLevel.WARNING, handler, self._domain)
+        with _ended_on_giving_up(loop):
+            client.start()
 
     async def post(self, chat: str, under: str, page: int, card: str) -> str:
         """Send a card as a reply, and return its id. For an hour, a repeat sends no second one."""
@@ -94,6 +102,7 @@ class Service:
                 except ServiceError as error:
                     if not error.passing:
                         raise
+                    pause = max(pause, error.wait)
                     log.warning("%s; trying again in %g s", error, pause)
                     await asyncio.sleep(pause)
                     pause = min(pause * 2, 30)
@@ -113,6 +122,36 @@ class Service:
         except (OSError, ValueError) as error:  # no answer, or a proxy's page for one
             raise ServiceError(describe(error), passing=True) from None
         if (code := answer.get("code")) != 0:
+            if code in _BAD_TOKEN:  # the SDK would go on with it until it was due to expire
+                key = f"self_tenant_token:{self._credentials[0]}"
+                lark.core.token.TokenManager.cache.set(key, "", 0)
             passing = raw.status_code == 429 or raw.status_code >= 500
-            raise ServiceError(f"{answer.get('msg')} (code {code})", code, passing=passing)
+            message = f"{answer.get('msg')} (code {code})"
+            raise ServiceError(message, code, passing=passing, wait=_wait_in(raw.headers))
         return answer
+
+
+def _wait_in(headers: Mapping[str, str]) -> float:
+    waits = (value for name, value in headers.items() if name.lower() in _WAIT_HEADERS)
+    return min(max((int(value) for value in waits if value.isdecimal()), default=0), 60)
+
+
+@contextmanager
+def _ended_on_giving_up(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """The SDK connects again in a task that nobody awaits, so its end would leave the bot deaf."""
+    failures: list[BaseException] = []
+
+    def check(task: asyncio.Task[Any]) -> None:
+        if not task.cancelled() and isinstance(error := task.exception(), _GIVEN_UP):
+            failures.append(error)
+            loop.stop()
+
+    def watched(loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        (task := asyncio.Task(coroutine, loop=loop, **options)).add_done_callback(check)
+        return task
+
+    loop.set_task_factory(watched)
+    try:
+        yield
+    except RuntimeError as stopped:
+        raise (failures or [stopped])[0] from None
