@@ -175,6 +175,13 @@ async def test_a_broken_file_names_its_line(connect, home):
         await connect()
 
 
+@pytest.mark.parametrize(("text", "cause"), [("\n", "is empty"), ("```json\n{}\n```", "```")])
+async def test_a_file_that_is_no_json_names_the_cause(connect, home, text, cause):
+    write(home / ".mcp.json", text)
+    with pytest.raises(ConfigError, match=cause):
+        await connect()
+
+
 async def test_many_tools_load_on_demand(connect):
     script = ScriptedModel(
         call("mcp__search", query="create an invoice"), call("mcp__s__createInvoice"), "Done."

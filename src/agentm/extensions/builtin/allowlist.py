@@ -1,11 +1,10 @@
 """Limits which tools are on offer and may be called, in a session and all its children."""
 
-from fnmatch import fnmatchcase
-
 from msgspec import Struct
 
 from agentm.core.abi.events import Deny, ToolOfferEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.lib.guarding.rules import fits_any
 
 
 class Config(Struct, frozen=True):
@@ -27,13 +26,9 @@ MANIFEST = ExtensionManifest(
 def install(api: ExtensionAPI, config: Config) -> None:
     def keep_to_list(event: ToolOfferEvent) -> Deny | None:
         name = event.tool.name
-        if _matches(name, config.allow) and not _matches(name, config.deny):
+        if fits_any(name, config.allow) and not fits_any(name, config.deny):
             return None
         return Deny(f"the tool {name} is not allowed in this session.")
 
     api.require_tools(*(name for name in (*config.allow, *config.deny) if name != "*"))
     api.bus.subscribe(ToolOfferEvent, keep_to_list)
-
-
-def _matches(name: str, patterns: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)

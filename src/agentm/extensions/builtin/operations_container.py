@@ -6,7 +6,6 @@ import os
 import subprocess
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -18,6 +17,7 @@ from agentm.core.lib.calling import in_thread
 from agentm.core.lib.confining import Bounds
 from agentm.core.lib.confining.layout import Mounts, parents_to_pin
 from agentm.core.lib.confining.operations import confine
+from agentm.core.lib.guarding.rules import fits_any
 from agentm.core.lib.guarding.sensitive import UNATTENDED
 from agentm.core.lib.programs import trusted_program
 
@@ -92,7 +92,7 @@ class _Client:
         podman = os.path.basename(self._program) == "podman"
         variables = [f"{key}={value}" for key, value in UNATTENDED.items()] + ["HOME=/tmp"]
         # By name alone, so that no value shows in the list of processes.
-        passed = [key for key in os.environ if any(fnmatchcase(key, p) for p in config.pass_env)]
+        passed = [key for key in os.environ if fits_any(key, config.pass_env)]
         try:
             yield [
                 *("/usr/bin/env", f"PATH={self.environment()['PATH']}"),

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentm.core.abi.extension import Session
+from agentm.core.lib.files import resolve
 
 if TYPE_CHECKING:
     from agentm.core.lib.guarding.git_settings import GitLoads
@@ -59,7 +60,7 @@ class GuardedPaths:
         dotenv = self._project + ".env"
         return (
             any(map(self.has_secret_name, {path, named}))
-            or is_within(path, self._home + "/config.toml")
+            or folded(path) in self._users_secrets
             or (os.path.islink(dotenv) and is_within(path, os.path.realpath(dotenv)))
         )
 
@@ -112,7 +113,11 @@ class GuardedPaths:
 
     @cached_property
     def _home(self) -> str:
-        return os.path.realpath(self._session.home)
+        return resolve(self._project, str(self._session.home))
+
+    @cached_property
+    def _users_secrets(self) -> tuple[str, ...]:
+        return tuple(folded(f"{self._home}/{name}") for name in ("config.toml", ".mcp.json"))
 
     def _loaded(self) -> Iterator[str]:
         yield from (self._project + name for name in LOADED)

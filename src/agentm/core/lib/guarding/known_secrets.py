@@ -4,11 +4,11 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from stat import S_ISREG
 
 from agentm.core.abi.extension import Session
 from agentm.core.lib.guarding.redacting import TELLING, Redactor, replacement
+from agentm.core.lib.guarding.rules import fits_any
 from agentm.core.lib.guarding.sensitive import is_credential, profile_keys
 from agentm.core.lib.json import encode
 from agentm.core.lib.reading.user_config import read_config
@@ -67,7 +67,7 @@ class KnownSecrets:
         found = {
             old: new
             for name, value in variables.items()
-            if value and not (self._plain and _fits(name, self._plain))
+            if value and not (self._plain and fits_any(name, self._plain))
             for old, new in self._secrets_in(name, value.strip(), in_file)
         }
         if found:
@@ -79,7 +79,7 @@ class KnownSecrets:
             if not _is_ordinary(login[2]):
                 yield login[2], replacement(name)
             return
-        named = bool(self._also) and _fits(name, self._also)
+        named = bool(self._also) and fits_any(name, self._also)
         if not (named or is_credential(name) or (in_file and re.search(_RANDOM, value))):
             return
         new = replacement(name)
@@ -94,10 +94,6 @@ class KnownSecrets:
 
 def _is_ordinary(value: str) -> bool:
     return len(value) < TELLING or bool(re.fullmatch(r"[A-Za-z][a-z]{,11}", value))
-
-
-def _fits(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _version(path: str) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Permission rules, such as `bash(git diff *)`, `write(docs/**)` and `mcp__git__*`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -79,6 +79,11 @@ class Permissions(Protocol):
     """The rules in force. The `approval` atom fills this port and applies them."""
 
     def __call__(self) -> Sequence[Rule]: ...
+
+
+def fits_any(name: str, patterns: Iterable[str]) -> bool:
+    """For the lists of names and globs that configs have."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def add_rules(api: ExtensionAPI, rules: Sequence[Rule]) -> None:

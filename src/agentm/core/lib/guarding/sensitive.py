@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Protocol
 
 from agentm.core.abi.extension import Session
+from agentm.core.lib.guarding.rules import fits_any
 from agentm.core.lib.reading.user_config import read_config
 
 _CREDENTIAL = (
@@ -51,8 +51,7 @@ def shell_environment(session: Session, passed: Sequence[str] = ()) -> dict[str,
     return {
         name: value
         for name, value in os.environ.items()
-        if any(fnmatchcase(name, pattern) for pattern in passed)
-        or not (is_credential(name) or value in keys)
+        if fits_any(name, passed) or not (is_credential(name) or value in keys)
     } | UNATTENDED
 
 

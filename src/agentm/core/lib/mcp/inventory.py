@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from agentm.core.abi.extension import Command, ExtensionAPI
 from agentm.core.abi.tool import Tool
+from agentm.core.lib.guarding.rules import fits_any
 from agentm.core.lib.mcp.connection import Connection
 from agentm.core.lib.mcp.listing import Listing
 from agentm.core.lib.mcp.offers import command_of, tools_of
@@ -42,13 +43,13 @@ class Inventory:
         server, tools = connection.server, tools_of(api, connection, listing)
         self._note_faults(connection, listing, list(tools))
         for own_name, tool in tools.items():
-            if not _matches(own_name, server.tools):
+            if not fits_any(own_name, server.tools):
                 continue
             if tool.name in self.tools:
                 self.notes.append(_set_aside(connection, own_name, f"{tool.name} is taken"))
                 continue
             self.tools[tool.name], self.owners[tool.name] = tool, connection
-            if _matches(own_name, server.unasked):
+            if fits_any(own_name, server.unasked):
                 self.unasked.add(tool.name)
         self.commands += (command_of(api, connection, prompt) for prompt in listing.prompts)
 
@@ -56,7 +57,7 @@ class Inventory:
         server = connection.server
         self.notes += (f"the MCP server {connection.name} {fault}" for fault in listing.faults)
         for name, why in listing.set_aside.items():
-            if _matches(name, server.tools):
+            if fits_any(name, server.tools):
                 self.notes.append(_set_aside(connection, name, why))
         for pattern in (*server.tools, *server.unasked):
             if pattern != "*" and not any(
@@ -70,7 +71,3 @@ class Inventory:
 
 def _set_aside(connection: Connection, name: str, why: str) -> str:
     return f"the tool {name!r} of the MCP server {connection.name} is set aside: {why}"
-
-
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)

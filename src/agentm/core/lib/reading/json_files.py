@@ -7,7 +7,7 @@ from typing import Any
 
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import Origin
-from agentm.core.lib.reading.documents import read_text
+from agentm.core.lib.reading.documents import pasting_fix, read_text
 
 
 def read_json(file: Path) -> Any:
@@ -21,10 +21,12 @@ def read_json(file: Path) -> Any:
             found[key] = value
         return found
 
+    if not (text := read_text(file)).strip():
+        raise ConfigError(Problem("the file is empty", str(file), fix="Fill it in, or delete it."))
     try:
-        return json.loads(read_text(file), object_pairs_hook=unique)
+        return json.loads(text, object_pairs_hook=unique)
     except json.JSONDecodeError as error:
-        fix = "JSON has no comments, and no comma before a closing bracket."
+        fix = pasting_fix(text) or "JSON has no comments, and no comma before a closing bracket."
         raise ConfigError(
             Problem(f"broken JSON: {error.msg}", str(file), error.lineno, fix)
         ) from None
