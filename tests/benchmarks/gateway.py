@@ -1,8 +1,9 @@
 """The gateway under load: `python tests/benchmarks/gateway.py [BENCHMARK...] [--scale 10]`.
 
-`jobs` are those of workloads.py. Each other benchmark starts the real command with the `chatbot` scenario, and logs on disk. This process
-is both its client, over the Unix socket, and its model, over Chat Completions on loopback. Every
-reply is checked word for word. Memory is the gateway's resident set, so this needs Linux.
+`jobs` are those of workloads.py. Each other benchmark starts the real command with the `chatbot`
+scenario, and logs on disk. This process is both its client, over the Unix socket, and its model,
+over Chat Completions on loopback. Every reply is checked word for word. Memory is the gateway's
+resident set, so this needs Linux.
 """
 
 import argparse
@@ -112,7 +113,7 @@ class Load:
         await asyncio.gather(*(worker(remaining) for _ in range(20)))
 
     async def fill(self, count, turns):
-        """One chat takes all its turns but the last, and the others begin with a copy of its log."""
+        """One chat takes all turns but the last, and the others begin with a copy of its log."""
         await self.converse([0], turns - 1)
         first, *others = (session_of(f"chat {chat}", "chatbot") for chat in range(count))
         log = session_path(self.home, first).read_text()
