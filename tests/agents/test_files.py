@@ -209,3 +209,25 @@ async def test_a_write_to_an_added_folder_takes_approval(local):
 def test_a_non_breaking_space_in_the_header_is_named():
     with pytest.raises(ConfigError, match="non-breaking spaces"):
         parse_front_matter("---\ndescription:\xa0Reads.\n---\nRead.", "reader.md")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("Triage bug #12 and its kin", "Triage bug #12 and its kin"),
+        ("Triage  # a comment", "Triage"),
+        ('"Triage #12" #comment', "Triage #12"),
+    ],
+)
+def test_a_number_sign_in_a_description_is_kept(written, meant):
+    assert parse_agent(f"---\nname: a\ndescription: {written}\n---\nx", "f").description == meant
+
+
+@pytest.mark.parametrize(
+    ("matcher", "withheld"),
+    [("Bash", ("bash",)), ("MultiEdit|mcp__db__.*", ("edit", "mcp__db__*")), ("^(A)$", ("*",))],
+)
+def test_a_tool_is_withheld_if_its_guarding_hook_cannot_run(matcher, withheld):
+    hooks = f"hooks: {{PreToolUse: [{{matcher: '{matcher}', hooks: [{{command: ./vet.sh}}]}}]}}"
+    agent = parse_agent(agent_text("a", hooks), "f")
+    assert agent.withheld == withheld and "is withheld" in str(agent.remarks[-1])

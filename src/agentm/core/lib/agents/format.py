@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any, Literal, get_args
 
@@ -86,7 +87,7 @@ def parse_agent(text: str, file: str, scope: Scope = "project") -> Agent:
         file=file,
         scope=scope,
         tools=_tools(matter, "tools", remarks) if "tools" in matter.values else None,
-        withheld=_tools(matter, "disallowedtools", remarks),
+        withheld=(*_tools(matter, "disallowedtools", remarks), *_hooked(matter, remarks)),
         read_only=matter.text("permissionmode").lower() == "plan",
         skills=_items(matter, "skills", remarks),
         model="" if matter.text("model").lower() == "inherit" else matter.text("model"),
@@ -146,6 +147,18 @@ def _tools(matter: FrontMatter, key: str, remarks: list[Problem]) -> tuple[str, 
         if not narrowed or key != "tools":
             names.append(_TOOL_NAMES.get(name, name))
     return tuple(dict.fromkeys(names))
+
+
+def _hooked(matter: FrontMatter, remarks: list[Problem]) -> Iterator[str]:
+    """The tools that Claude Code would put past a script first. No script runs here."""
+    hooks = matter.values.get("hooks")
+    guards = hooks.get("PreToolUse") if isinstance(hooks, dict) else None
+    for guard in guards if isinstance(guards, list) else filter(None, [guards]):
+        matcher = str(guard.get("matcher") or "*") if isinstance(guard, dict) else "*"
+        message = f"no PreToolUse hook runs here, so what it guards ({matcher}) is withheld"
+        remarks.append(matter.problem("hooks", message, "Use a permission rule in its place."))
+        for name in matcher.lower().replace(".*", "*").split("|"):
+            yield _TOOL_NAMES.get(name, name) if re.fullmatch(r"[\w*-]+", name) else "*"
 
 
 def _choice(matter: FrontMatter, key: str, choices: object, *, false: str) -> Any:

@@ -65,6 +65,7 @@ def parse_front_matter(text: str, file: str) -> FrontMatter:
         message = f"the front matter is over the limit of {MOST_IN_HEADER:,} characters"
         raise ConfigError(Problem(message, file, 1))
     header = "\n" * text.count("\n", 0, text.index(header)) + header  # keeps the lines' numbers
+    header = re.sub(_PROSE, _quoted_if_cut, header)
     try:
         document = parse_yaml(header, file)
     except ConfigError:
@@ -88,6 +89,11 @@ def as_name(written: str) -> str:
 
 def plain_key(key: str) -> str:
     return key.lower().replace("-", "").replace("_", "")
+
+
+def _quoted_if_cut(line: re.Match[str]) -> str:
+    """With `bug #12` in it, the line would parse, but lose the rest as a comment."""
+    return _quoted(line) if re.match(r""" *[^\s"'|>].* #\w""", line[2]) else line[0]
 
 
 def _quoted(line: re.Match[str]) -> str:
