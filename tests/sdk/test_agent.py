@@ -16,6 +16,7 @@ from agentm import (
     Agent,
     AgentmError,
     ConfigError,
+    Image,
     MaxIterationsError,
     OrchestratorAgent,
     RunError,
@@ -24,10 +25,14 @@ from agentm import (
     load_skill,
     tool,
 )
+from agentm.core.abi.events import Deny
 from agentm.testing import atom, call
 from support.command import write
 from support.server import WIRES, Failure
 from support.terminal import streamed
+
+CALL = {"role": "assistant", "content": "", "tool_calls": [{"id": "a", "name": "f", "input": {}}]}
+RESULT = {"role": "tool", "id": "a", "content": "1"}
 
 
 @tool
@@ -77,6 +82,44 @@ def test_mistakes_in_setting_up_are_named(scripted):
         Agent(tools=[add, add])
     with pytest.raises(ConfigError, match="Did you mean 'add'"):
         scripted(tools=[add], approval_tools=["ad"]).run("go")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: Agent().set_model("openai", "m", api_base="http://127.0.0.1:1"), "Use base_url"),
+        (lambda: Agent().set_model("openai", "m", key="k"), "Use api_key"),
+        (lambda: Agent(thinking="hgih"), "Did you mean 'high'"),
+        (lambda: Agent(approve=True), "takes a function"),
+        (lambda: Agent(tools=add), "expected a list"),
+        (lambda: Agent(tools=[Agent()]), "add_agent"),
+        (lambda: OrchestratorAgent().add_agent(Agent, "a"), "an instance"),
+        (lambda: Agent().run([{"role": "user", "content": "a"}]), "chat_history"),
+        (lambda: Agent().run(None), "not NoneType"),
+        (lambda: complete(""), "empty"),
+        (lambda: complete([CALL, RESULT, CALL, RESULT]), "two calls with the id 'a'"),
+        (lambda: complete([CALL, RESULT, "text"]), "turn 3 of the history"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_sent(server, mistake, words):
+    with pytest.raises((ConfigError, TypeError), match=words):
+        mistake()
+    assert not server.requests
+
+
+def test_a_class_can_list_its_tools_and_skills(scripted, project):
+    class Listed(Agent):
+        tools = (add,)
+        skills = (write(project / "sums.md", "Be exact."),)
+
+    agent = scripted(call("add", a=1), "Two.", kind=Listed)
+    assert agent.run("go") == "Two." and "Be exact." in agent.script.requests[0].system
+
+
+def test_a_prompt_can_have_images(scripted):
+    agent, image = scripted("A dot."), Image(b"GIF89a" + bytes(20))
+    agent.run(["What is this?", image])
+    assert agent.script.requests[0].messages[0].content[1] == image
 
 
 def test_a_stream_has_the_events_in_order(scripted):
@@ -167,10 +210,23 @@ def test_callbacks_run_in_the_callers_thread_and_can_refuse(scripted):
     assert "does not allow" in outcomes["{'a': 2}"] and "no tool 'nope'" in outcomes["{}"]
 
 
-def test_a_callback_that_raises_stops_the_call(scripted):
+@pytest.mark.parametrize("verdict", [False, 0, Deny("not today.")])
+def test_a_refusal_in_any_form_holds(scripted, verdict):
+    agent = scripted(call("add", a=1), "Done.", tools=[add])
+    agent.run("go", on_tool_call=lambda call: verdict)
+    assert "Refused" in agent.executions[0]["error"]
+
+
+async def fails_later(*arguments):
+    return 1 / 0
+
+
+@pytest.mark.parametrize("hook", ["on_tool_call", "on_iteration"])
+@pytest.mark.parametrize("callback", [lambda *arguments: 1 / 0, fails_later])
+def test_a_callback_that_raises_stops_the_call(scripted, hook, callback):
     agent = scripted(call("add", a=1), tools=[add])
     with pytest.raises(ZeroDivisionError):
-        agent.run("go", on_tool_call=lambda call: 1 / 0)
+        agent.run("go", **{hook: callback})
     assert "not run" in agent.executions[0]["error"]
 
 

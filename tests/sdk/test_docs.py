@@ -30,10 +30,15 @@ def test_the_python_examples_run(server, program):
     server.replies += [call("deploy", service="billing"), "Done."]
     server.replies += [call("counter", task="count"), "3", "It has 3."]
     done = subprocess.run(
-        [sys.executable, program], input="/shout hey\n", capture_output=True, text=True, timeout=60
+        [sys.executable, program],
+        input="/shout hey\n/model\n",
+        capture_output=True,
+        text=True,
+        timeout=60,
     )
     expected = "Six.\nword_count\nThree.France\nSeven end_turn\nbilling is on test\nIt has 3.\n"
     assert done.stdout.startswith(expected) and "HEY" in done.stdout and not done.stderr
+    assert "1. openai/m" in done.stdout
 
 
 @pytest.mark.counterpart

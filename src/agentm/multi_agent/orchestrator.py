@@ -21,6 +21,8 @@ class OrchestratorAgent(Agent):
 
     def add_agent(self, agent: Agent, name: str, description: str | None = None) -> None:
         """Offer a specialist as a tool. It keeps its model, tools and history, under our gates."""
+        if not isinstance(agent, Agent):
+            raise TypeError(f"add_agent takes an instance of Agent, not {agent!r}")
 
         async def delegate(
             task: Annotated[str, "All that the specialist needs: it cannot see this conversation."],

@@ -38,7 +38,7 @@ class Agent(AgentDefinition):
 
     # Running
 
-    def _begin(
+    def _run(
         self,
         prompt: Prompt,
         max_iterations: int | None = 10,
@@ -57,38 +57,38 @@ class Agent(AgentDefinition):
         )
 
     @overload
-    @takes_same_as(_begin)
+    @takes_same_as(_run)
     def run(self, *args: Any, **kwargs: Any) -> str: ...
     @overload
     def run(self, prompt: Prompt, *, output: type[T], **options: Unpack[Options]) -> T: ...
-    @takes_same_as(_begin)  # type: ignore[misc]  # which cannot add `output` to the type
+    @takes_same_as(_run)  # type: ignore[misc]  # which cannot add `output` to the type
     def run(self, *args: Any, output: object = None, **kwargs: Any) -> Any:
         """The answer, as text or as a validated `output`. Raises `RunError` if there is none."""
-        run = self._begin(*args, **kwargs)
+        run = self._run(*args, **kwargs)
         return run.wait(partial(run.work, output=output))
 
     @overload
-    @takes_same_as(_begin)
+    @takes_same_as(_run)
     async def arun(self, *args: Any, **kwargs: Any) -> str: ...
     @overload
     async def arun(self, prompt: Prompt, *, output: type[T], **options: Unpack[Options]) -> T: ...
-    @takes_same_as(_begin)  # type: ignore[misc]
+    @takes_same_as(_run)  # type: ignore[misc]
     async def arun(self, *args: Any, output: object = None, **kwargs: Any) -> Any:
         """`run`, for async code."""
-        run = self._begin(*args, **kwargs)
+        run = self._run(*args, **kwargs)
         return await run.awaited(partial(run.work, output=output))
 
-    @takes_same_as(_begin)
+    @takes_same_as(_run)
     def stream(self, *args: Any, **kwargs: Any) -> Generator[StreamEvent, None, None]:
         """A run's events, up to `done` or a `RunError`. Leaving early cancels the run."""
-        run = self._begin(*args, **kwargs)
+        run = self._run(*args, **kwargs)
         yield from run.relay.serve(partial(run.work, streaming=True))
         yield {"type": "done", "text": run.answer()}
 
-    @takes_same_as(_begin)
+    @takes_same_as(_run)
     async def astream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamEvent, None]:
         """`stream`, for async code."""
-        run = self._begin(*args, **kwargs)
+        run = self._run(*args, **kwargs)
         async with aclosing(run.relay.aserve(partial(run.work, streaming=True))) as events:
             async for event in events:
                 yield event
@@ -96,11 +96,11 @@ class Agent(AgentDefinition):
 
     def compact(self, keep: str = "") -> str:
         """Summarise the older turns now, keeping what `keep` names. Says what was saved."""
-        run = self._begin(keep)
+        run = self._run(keep)
         return str(run.wait(run.compact))
 
     async def acompact(self, keep: str = "") -> str:
-        run = self._begin(keep)
+        run = self._run(keep)
         return str(await run.awaited(run.compact))
 
     # Looking

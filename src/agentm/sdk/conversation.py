@@ -28,11 +28,12 @@ _dropped: set[asyncio.Task[None]] = set()
 class Conversation:
     """Its coroutines run on the background loop."""
 
+    _setup: Setup | None = None  # None while closed
+
     def __init__(self) -> None:
         self.session: AgentSession | None = None  # the latest, which can be read once closed
         self.history: History | None = None
         self.system = ""
-        self._setup: Setup | None = None  # None while closed
         self._store = InMemorySessionManager()
         self._turn = asyncio.Lock()
         self._holder: Relay | None = None

@@ -9,8 +9,9 @@ from msgspec import structs
 from agentm.core.abi.messages import ThinkingLevel
 from agentm.core.abi.ports import Model
 from agentm.core.abi.session_config import AtomLike
+from agentm.sdk.models import model_of, profile
 from agentm.sdk.run import Approve
-from agentm.sdk.setup import Setup, model_of, profile
+from agentm.sdk.setup import Setup
 from agentm.sdk.skills import load_skill
 from agentm.sdk.tools import Tool, usable
 
@@ -30,7 +31,8 @@ class AgentDefinition:
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """A subclass adds its tools before `__init__` here has run."""
         self = super().__new__(cls)
-        self.tools, self.skills = list(map(usable, getattr(cls, "tools", ()))), []
+        self.tools = list(map(usable, getattr(cls, "tools", ())))
+        self.skills = list(map(load_skill, _several(getattr(cls, "skills", ()))))
         return self
 
     def __init__(
@@ -57,6 +59,8 @@ class AgentDefinition:
         if system is not None:
             self.system_description = system
         if approve is not None:
+            if not callable(approve):
+                raise TypeError("approve takes a function, such as `lambda call: True`")
             self.approve = approve
         self.add_tools(tools)
         self.load_system_skills(skills)
@@ -80,13 +84,13 @@ class AgentDefinition:
 
     def add_tool(self, tool: Tool | Callable[..., object]) -> Tool:
         made = usable(tool)
-        if any(other.name == made.name for other in self.tools):
+        if any(other.name == made.name for other in map(usable, self.tools)):
             raise ValueError(f"the agent already has a tool named {made.name!r}")
         self.tools.append(made)
         return made
 
     def add_tools(self, tools: Iterable[Tool | Callable[..., object]]) -> list[Tool]:
-        return [self.add_tool(tool) for tool in tools]
+        return [self.add_tool(tool) for tool in _several(tools)]
 
     def load_system_skill(self, path: Path) -> dict[str, str]:
         """Put a skill's whole text in the system prompt."""
@@ -124,6 +128,6 @@ class AgentDefinition:
 
 
 def _several(values: Iterable[T]) -> Iterable[T]:
-    if isinstance(values, str):
+    if isinstance(values, str) or not isinstance(values, Iterable):
         raise TypeError(f"expected a list, so write [{values!r}]")
     return values

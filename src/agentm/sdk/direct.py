@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from typing import Any
 
+from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.messages import Request, ThinkingLevel
 from agentm.core.abi.ports import Model
 from agentm.sdk import background
 from agentm.sdk.conversation import Conversation
 from agentm.sdk.forwarding import takes_same_as
-from agentm.sdk.history import Turn, as_message, paired
+from agentm.sdk.history import Turn, as_message, has_system_turn, paired
+from agentm.sdk.models import model_of
 from agentm.sdk.results import ProviderResponse, response_of
-from agentm.sdk.setup import Setup, model_of
+from agentm.sdk.setup import Setup
 from agentm.sdk.tools import Tool, usable
 
 # Left open until the next takes its place, which so finds its connection or embedded model ready.
@@ -28,14 +30,17 @@ async def acomplete(
 ) -> ProviderResponse:
     """`complete`, for async code."""
     turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
-    if turns and turns[0].get("role") == "system":
-        system = "\n\n".join(filter(None, (system, turns.pop(0)["content"])))
+    if has_system_turn(turns):
+        system = "\n\n".join(filter(None, (system, turns.pop(0).get("content"))))
     messages = tuple(paired(map(as_message, turns, count(1))))
+    if not any(message.content for message in messages):
+        raise ConfigError("the prompt is empty")
+    setup = Setup(model=model_of(model) if model else None, thinking=thinking)
     specs = tuple(usable(each).runnable.spec for each in tools)
 
     async def ask() -> ProviderResponse:
         conversation = Conversation()
-        async with conversation.held(Setup(model=model_of(model) if model else None)) as session:
+        async with conversation.held(setup) as session:
             request = Request(
                 model=session.model,
                 messages=messages,

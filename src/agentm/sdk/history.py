@@ -74,9 +74,14 @@ def as_message(turn: Turn, number: int) -> Message:
     return ToolResult(content, read.id, read.name, "error" if read.is_error else "ok")
 
 
+def has_system_turn(turns: Sequence[Turn]) -> bool:
+    return bool(turns) and isinstance(turns[0], dict) and turns[0].get("role") == "system"
+
+
 def paired(messages: Iterable[Message]) -> list[Message]:
     """Refuse now a history that every provider would refuse from here on."""
     waiting: set[str] = set()
+    used: set[str] = set()
     for message in (checked := list(messages)):
         if isinstance(message, ToolResult):
             if message.call_id not in waiting:
@@ -85,7 +90,11 @@ def paired(messages: Iterable[Message]) -> list[Message]:
         elif waiting:
             break
         elif isinstance(message, AssistantMessage):
-            waiting = {call.id for call in message.calls}
+            for call in message.calls:
+                if call.id in used:
+                    raise ConfigError(f"the history has two calls with the id {call.id!r}")
+                used.add(call.id)
+                waiting.add(call.id)
     if waiting:
         raise ConfigError(f"the history has a call with no result: {min(waiting)!r}")
     return checked
@@ -128,5 +137,4 @@ class History:
         return turns[:same] + [turn for turn, _ in self._shown[same:]]
 
     def _spoken(self) -> list[Turn]:
-        first = self.turns[0] if self.turns else None
-        return self.turns[isinstance(first, dict) and first.get("role") == "system" :]
+        return self.turns[has_system_turn(self.turns) :]

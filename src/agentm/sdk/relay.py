@@ -1,12 +1,12 @@
 """Carrying a run's events and callbacks from the background loop to whoever started it."""
 
 import asyncio
-import inspect
 import sys
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from inspect import isawaitable
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -54,8 +54,7 @@ class Relay:
         if self._ended.is_set():  # an agent that a tool left running is asking
             raise AgentmError("the run that would answer has ended")
         self.put(errand := _Errand(callback, Future()))
-        answer = await asyncio.wrap_future(errand.answer)
-        return await answer if inspect.isawaitable(answer) else answer
+        return await asyncio.wrap_future(errand.answer)
 
     def serve(self, job: Job) -> Generator[StreamEvent]:
         background.refuse_to_block()
@@ -64,7 +63,8 @@ class Relay:
         try:
             while (item := self._items.get()) is not None:
                 if isinstance(item, _Errand):
-                    item.reply(item.callback())
+                    answer = item.callback()
+                    item.reply(background.wait(_awaited(answer)) if isawaitable(answer) else answer)
                 else:
                     yield item
         finally:
@@ -124,4 +124,8 @@ class Relay:
 async def answer_of(callback: Callable[[], object]) -> object:
     # An agent inside another is called on the background loop, which `input()` must not block.
     answer = await in_thread(callback) if background.is_current() else callback()
-    return await answer if inspect.isawaitable(answer) else answer
+    return await _awaited(answer)
+
+
+async def _awaited(answer: object) -> object:
+    return await answer if isawaitable(answer) else answer

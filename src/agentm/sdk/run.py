@@ -22,7 +22,7 @@ from agentm.core.abi.events import (
     ToolCallEvent,
     ToolOutputEvent,
 )
-from agentm.core.abi.messages import AssistantMessage, ToolResult, Usage, UserMessage
+from agentm.core.abi.messages import AssistantMessage, Image, Text, ToolResult, Usage, UserMessage
 from agentm.core.lib.calling import call
 from agentm.core.lib.json import plain
 from agentm.core.lib.structured import expecting, shape_of
@@ -33,7 +33,7 @@ from agentm.sdk.relay import Job, Relay
 from agentm.sdk.results import ProviderResponse, ToolCall, response_of, succeeded
 from agentm.sdk.setup import Setup
 
-Prompt = str | UserMessage
+Prompt = str | Sequence[str | Image] | UserMessage
 Approve = Callable[[ToolCall], bool | Awaitable[bool]]
 OnToolCall = Callable[[ToolCall], object]
 OnIteration = Callable[[int, ProviderResponse], object]
@@ -58,12 +58,11 @@ class Run(Struct, kw_only=True):
         self.streaming, self.output = streaming, output
         if self.max_iterations is not None and self.max_iterations < 1:
             raise ConfigError("max_iterations must be at least 1, or None for no limit")
-        if isinstance(self.prompt, str) and not self.prompt.strip():
-            raise ConfigError("the prompt is empty")
+        message = message_of(self.prompt)
         shape = None if self.output is None else shape_of(self.output)
         async with self._session() as session:
             with expecting(session, shape) if shape else nullcontext():
-                result = await session.prompt(self.prompt)
+                result = await session.prompt(message)
         if shape and not result.failed:
             return structs.replace(result, output=shape.convert(result.output))
         return result
@@ -121,10 +120,13 @@ class Run(Struct, kw_only=True):
             return Stop("max_iterations", detail, failed=True)
         return None
 
-    async def _gate(self, event: ToolCallEvent) -> Deny | None:
+    async def _gate(self, event: ToolCallEvent) -> Deny | Ask | None:
         assert self.on_tool_call
         verdict = await self.relay.call(partial(self.on_tool_call, call_of(event)))
-        return Deny("the application does not allow this call.") if verdict is False else None
+        if isinstance(verdict, Deny | Ask):
+            return verdict
+        refused = verdict in (False,)  # or its equal, such as NumPy's
+        return Deny("the application does not allow this call.") if refused else None
 
     async def _ask(self, event: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
         assert self.approve
@@ -168,6 +170,21 @@ class Run(Struct, kw_only=True):
 
     def _on_output(self, event: ToolOutputEvent) -> None:
         self.relay.put({"type": "tool_output", "id": event.call_id, "text": event.text})
+
+
+def message_of(prompt: Prompt) -> UserMessage:
+    if isinstance(prompt, UserMessage):
+        return prompt
+    parts: Sequence[Any] = prompt if isinstance(prompt, list | tuple) else [prompt]
+    for part in parts:
+        if not isinstance(part, str | Image):
+            raise TypeError(
+                f"a prompt is text, or a list of texts and `Image`s, not {type(part).__name__}; "
+                "earlier turns go in `chat_history`"
+            )
+    if not (parts := [part for part in parts if isinstance(part, Image) or part.strip()]):
+        raise ConfigError("the prompt is empty")
+    return UserMessage(tuple(Text(part) if isinstance(part, str) else part for part in parts))
 
 
 def call_of(event: ToolCallEvent) -> ToolCall:

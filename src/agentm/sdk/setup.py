@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import get_args
 
 from msgspec import Struct, structs
 
@@ -13,13 +13,12 @@ from agentm.core.abi.messages import Request, ThinkingLevel
 from agentm.core.abi.ports import Model, SessionManager
 from agentm.core.abi.session_config import AgentSessionConfig, AtomLike, AtomSpec, Origin, Plan
 from agentm.core.abi.tool import Tool
-from agentm.core.lib.models.services import ALIASES, SERVICES
-from agentm.core.lib.reading.configs import typed
-from agentm.core.lib.reading.problems import nearest, suggest
+from agentm.core.lib.reading.problems import suggest
 from agentm.core.runtime.log import InMemorySessionManager
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.loader import compile_plan
 from agentm.extensions.places import BUILTIN
+from agentm.sdk.models import model_of, name_of
 
 _BLANK_PROMPT = {"text": "", "context_files": False, "surroundings": False}
 
@@ -41,6 +40,11 @@ class Setup(Struct, frozen=True, kw_only=True):
     reset_atoms: bool = False
     specialists: tuple["Setup", ...] = ()  # at any depth
     commands: bool = False  # input that starts with "/" is a command
+
+    def __post_init__(self) -> None:
+        if self.thinking not in (None, *(levels := get_args(ThinkingLevel))):
+            fix = suggest(str(self.thinking), levels)
+            raise ConfigError(Problem(f"thinking cannot be {self.thinking!r}", fix=fix))
 
     def config(self, system: Callable[[], str], store: SessionManager) -> AgentSessionConfig:
         atoms = [self._own_atom(system, store), *self.extensions]
@@ -83,7 +87,8 @@ class Setup(Struct, frozen=True, kw_only=True):
         return [tool.name for tool in self.tools]
 
     def _without_scenario(self) -> list[AtomLike]:
-        names = ["reply_check", "compaction", *(["observability"] if self.persist else [])]
+        names = ["reply_check", "compaction"]
+        names += ["observability"] * self.persist + ["session_commands"] * self.commands
         return [(f"{BUILTIN}.system_prompt", _BLANK_PROMPT), *(f"{BUILTIN}.{n}" for n in names)]
 
     def _own_atom(self, system: Callable[[], str], store: SessionManager) -> AtomLike:
@@ -110,28 +115,3 @@ class Setup(Struct, frozen=True, kw_only=True):
 class _Atom(Struct, frozen=True):
     MANIFEST: ExtensionManifest
     install: Callable[[ExtensionAPI, object], None]
-
-
-def model_of(name: str | Model) -> Model:
-    """A name with no `/` is a profile or a bare id, whose provider the session looks up."""
-    if isinstance(name, Model):
-        return name
-    provider, slash, model = name.partition("/")
-    return Model(provider=provider, model=model) if slash else Model(provider="", model=name)
-
-
-def name_of(model: Model) -> str:
-    return f"{model.provider}/{model.model}" if model.provider else model.model
-
-
-def profile(provider: str, model: str, settings: dict[str, Any]) -> Model:
-    """Settings that no profile has, such as `temperature`, go into the body of each request."""
-    if provider.lower() not in (known := (*SERVICES, *ALIASES, "embedded")):
-        fix = suggest(provider, known) or f"Choose from: {', '.join(SERVICES)}, embedded."
-        raise ConfigError(Problem(f"there is no provider {provider!r}", fix=fix))
-    fields = Model.__struct_fields__
-    # A near miss stays, to be refused: a misspelt base_url would send the prompt elsewhere.
-    own = {k: v for k, v in settings.items() if k in fields or nearest(k, fields, cutoff=0.8)}
-    body = {key: value for key, value in settings.items() if key not in own}
-    own |= {"provider": provider, "model": model, "extra_body": own.get("extra_body", {}) | body}
-    return typed(own, Model, Origin(), "set_model")

@@ -87,7 +87,7 @@ class FunctionTool(Tool, Generic[P, R]):
     def __init__(self, function: Callable[P, R], names: dict[str, Any], rules: Rules) -> None:
         self._function, self._names, self._rules = function, names, rules
         self._unbound = _takes_self(function)
-        self.__doc__ = function.__doc__
+        self.__doc__, self.__name__ = function.__doc__, getattr(function, "__name__", "")
         described = MethodType(function, self) if self._unbound else function
         self._adopt(as_tool(described, **names), function, rules)
 
@@ -132,6 +132,8 @@ def tool(
 
 
 def usable(given: Tool | Callable[..., object]) -> Tool:
+    if not (isinstance(given, Tool) or callable(given)):
+        raise TypeError(f"a tool is a function, not {given!r}; for an agent, see `add_agent`")
     made = given if isinstance(given, Tool) else tool(given)
     if isinstance(made, FunctionTool) and made._unbound:
         raise TypeError(f"tool {made.name} takes `self`: add it from an instance")
