@@ -70,6 +70,25 @@ def test_changing_what_json_tools_loads_takes_approval(scripted, files):
     assert [each["ok"] for each in agent.executions] == [False, True]
 
 
+def test_a_users_scenario_runs_a_projects_handlers_only_with_trust(scripted, files, home):
+    write(home / "scenarios/mine/manifest.yaml", "name: mine\nextensions: [json_tools]")
+    with pytest.raises(ConfigError, match="agentm trust"):
+        scripted(scenario="mine").run("go")
+    for trust in (False, True):
+        (agent := scripted("Ok.", scenario="mine", trust=trust)).run("go")
+        assert len(agent.script.requests[0].tools) == trust
+
+
+def test_a_reload_takes_away_a_tool_that_was_removed(scripted, files):
+    agent = scripted("One.", "Two.", scenario="local", extensions=[f"{BUILTIN}.json_tools"])
+    agent.run("go")
+    write(files[0], "[]")
+    agent.run("/reload")
+    agent.run("go")
+    offered = [[tool.name for tool in request.tools] for request in agent.script.requests]
+    assert ["count" in names for names in offered] == [True, False]
+
+
 def test_serialised_tools_take_turns_across_agents(scripted):
     inside, most = [], []
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from agentm.core.abi.events import Ask, FileAccessEvent
-from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.events import Ask, Deny, FileAccessEvent, ToolOfferEvent
+from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest, Session
 from agentm.core.lib.tools import handler_tool
 
 
@@ -26,16 +26,23 @@ MANIFEST = ExtensionManifest(name="json_tools", version="0.1.0", config=Config, 
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
+    session = api.session
     loaded: set[Path] = set()
+    declared: dict[str, bool] = {}  # each tool so far, and whether the files still have it
 
     def load() -> None:
         from agentm.core.lib.defining.tool_files import read_tools, sources_of
 
-        files = api.session.cwd / config.schemas, api.session.cwd / config.handlers
-        for name, about, schema, handler in read_tools(*files, api.session.cwd / config.root):
+        places = [session.cwd / path for path in (config.schemas, config.handlers, config.root)]
+        tools = read_tools(*places) if _may_load(session, config, places) else []
+        for name, about, schema, handler in tools:
             api.register_tool(handler_tool(schema, handler, name=name, description=about))
             loaded.update(path.resolve() for path in sources_of(handler))
-        loaded.update(file.resolve() for file in files)
+        loaded.update(file.resolve() for file in places[:2])
+        declared.update(dict.fromkeys(declared, False) | {tool.name: True for tool in tools})
+
+    def withhold_removed(event: ToolOfferEvent) -> Deny | None:
+        return None if declared.get(event.tool.name, True) else Deny("the tool has been removed.")
 
     def guard_loaded(event: FileAccessEvent) -> Ask | None:
         if event.effect != "read" and any(map(Path(event.path).is_relative_to, loaded)):
@@ -44,4 +51,14 @@ def install(api: ExtensionAPI, config: Config) -> None:
 
     api.on_start(load)
     api.on_reload(load)
+    api.bus.subscribe(ToolOfferEvent, withhold_removed, scope="session")
     api.bus.subscribe(FileAccessEvent, guard_loaded)
+
+
+def _may_load(session: Session, config: Config, places: list[Path]) -> bool:
+    """Whoever names a manifest from outside the project has not thereby named its code."""
+    origins = (atom.spec.origin for atom in session.plan.atoms if atom.config == config)
+    if all(not each.line or Path(each.file).is_relative_to(session.cwd) for each in origins):
+        return True
+    inside = [path for path in places if path.is_relative_to(session.cwd)]
+    return not inside or session.env.trusts(*(str(p.relative_to(session.cwd)) for p in inside))
