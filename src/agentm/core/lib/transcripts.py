@@ -41,12 +41,12 @@ def ends(text: str, size: int, note: str = "") -> str:
 
 def search(entries: Iterable[Entry], query: str) -> Iterator[tuple[Entry, Message, int, str]]:
     """The messages that have every word of the query, each with an excerpt and its offset."""
-    words = [re.compile(re.escape(word), re.IGNORECASE) for word in query.split()]
-    phrase = re.compile(r"\s+".join(word.pattern for word in words), re.IGNORECASE)
+    words, patterns = query.casefold().split(), [re.escape(word) for word in query.split()]
+    phrase, first = (re.compile(r"\s+".join(each), re.I) for each in (patterns, patterns[:1]))
     for entry in entries:
         if isinstance(message := entry.record, Message):
-            text = text_of(message)
-            if all(word.search(text) for word in words):
-                found = phrase.search(text) or words[0].search(text)
+            folded = (text := text_of(message)).casefold()
+            if all(word in folded for word in words):
+                found = phrase.search(text) or first.search(text)
                 start = max(found.start() - 60, 0) if found else 0
                 yield entry, message, start, " ".join(text[start : start + 240].split())

@@ -72,7 +72,8 @@ class Plan:
         """What comes before the cut and is kept word for word, in its order."""
         old, task = self.messages[: self.cut], self._task()
         prompts = [message for message in reversed(old) if _is_prompt(message)]
-        urgent: list[Message] = [prompt for prompt in prompts if prompt in task]
+        unfinished = set(task)
+        urgent: list[Message] = [prompt for prompt in prompts if prompt in unfinished]
         urgent += [message for message in reversed(old) if _is_kept(message)]
         # The latest prompt is never summarised: its answer would be to something else.
         chosen: list[Message] = [prompt for prompt in prompts if prompt in task[:1]][:1]

@@ -56,4 +56,5 @@ def _code(text: str) -> str:
 
 
 def _fence(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+    runs = re.findall("``*", text)  # unlike "`+", this skips to each first backtick at once
+    return "`" * max([least, *(len(run) + 1 for run in runs)])

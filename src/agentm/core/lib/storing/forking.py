@@ -1,6 +1,7 @@
 """Copying a stored session, whole or up to one of its turns."""
 
 import os
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,6 @@ from msgspec import structs
 from agentm.core.abi.entries import Continue, Entry, Stop
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
-from agentm.core.lib import files
 from agentm.core.lib.history import branch_of
 from agentm.core.lib.storing.session_files import entry_line, header_line, read_session
 
@@ -38,13 +38,17 @@ def fork_session(path: Path, turn: int | None = None) -> str:
     header = structs.replace(
         header, id=os.urandom(8).hex(), time=time.time(), parent=None, guest=False
     )
-    copy = path.with_stem(header.id)
-    copy.touch(0o600, exist_ok=False)  # whose mode the write keeps
+    # Line by line, since a log may be large. It gets its name only once it is whole.
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
     try:
-        files.write(str(copy), b"".join([header_line(header), *map(entry_line, entries)]))
-    except BaseException:
-        copy.unlink()
-        raise
+        with open(descriptor, "wb", buffering=1 << 20) as file:
+            file.write(header_line(header))
+            file.writelines(map(entry_line, entries))
+            file.flush()
+            os.fsync(descriptor)
+        os.rename(draft, path.with_stem(header.id))
+    finally:
+        Path(draft).unlink(missing_ok=True)
     return header.id
 
 

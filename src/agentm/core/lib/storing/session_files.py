@@ -120,20 +120,24 @@ def first_prompt(path: Path) -> str:
     return ""
 
 
-def session_files(home: Path) -> list[Path]:
-    """Every log, the one last written first."""
+def session_files(home: Path, prefix: str = "") -> list[Path]:
+    """Every log whose name begins so, the one last written first."""
+    return list(_latest_first(home, prefix))
+
+
+def _latest_first(home: Path, prefix: str = "") -> Iterator[Path]:
     found, sessions = [], home / "sessions"
     with suppress(FileNotFoundError), os.scandir(sessions) as folder:
         for file in folder:
             with suppress(FileNotFoundError):
-                if file.name.endswith(".jsonl") and file.is_file():
+                if file.name.startswith(prefix) and file.name.endswith(".jsonl") and file.is_file():
                     found.append((file.stat().st_mtime_ns, file.name))
-    return [sessions / name for _, name in sorted(found, reverse=True)]
+    return (sessions / name for _, name in sorted(found, reverse=True))
 
 
 def root_sessions(home: Path, cwd: Path | None = None) -> Iterator[tuple[Path, Header]]:
     """The readable sessions that are no one's child, the latest first; with `cwd`, its own."""
-    for path in session_files(home):
+    for path in _latest_first(home):
         with suppress(StorageError):
             header = read_header(path)
             if (
@@ -154,7 +158,7 @@ def find_session(home: Path, prefix: str | None, cwd: Path) -> Path:
         raise ConfigError(Problem(f"there is no session in {cwd} yet", fix=fix))
     if _ID.fullmatch(prefix) and (path := session_path(home, prefix)).exists():
         return path
-    found = [path for path in session_files(home) if prefix and path.name.startswith(prefix)]
+    found = session_files(home, prefix) if prefix else []
     found = [path for path in found if not getattr(read_header(path), "parent", None)] or found
     if len(found) > 1:
         ids = ", ".join(path.stem for path in found[:5])
