@@ -26,6 +26,10 @@ def in_project(project, monkeypatch):
         ("t.json", f"[{LINE}]"),
         ("t.jsonl", LINE),
         ("T.JSONL", f"\ufeff\r\n{LINE}\r\n \r\n"),
+        ("t.jsonl", f"\r{LINE}\r"),
+        ("t.csv", "id,prompt,expect\na,Go.,é"),
+        ("T.CSV", '\ufeff\r\nID; Prompt ;Expect;Check Files;\r\n;;;;\r\n \na; "Go.";é ;;\r\n'),
+        ("t.tsv", "expect\tid\tprompt\né\ta\tGo.\t\n"),
     ],
 )
 def test_the_forms_agree(project, name, text):
@@ -68,6 +72,37 @@ def test_a_mistake_has_its_line(project, rest, line, words):
     (problem,) = error.value.problems
     assert (problem.file, problem.line) == (str(file), line)
     assert words in str(problem)
+
+
+def test_json_as_python_writes_it(project):
+    text = json.dumps([{"id": 1, "prompt": "😀", "expect": "x"}], indent="\t")
+    assert load_tasks(write(project / "t.json", text)) == [Task("1", "😀", expect="x")]
+
+
+def test_a_table_keeps_its_cells_as_text(project):
+    text = 'id,prompt,expect,timeout,tags\n007,"One,\r\n\r\ntwo",1.50,5,"x, y"\n'
+    assert load_tasks(write(project / "t.csv", text)) == [
+        Task("007", "One,\n\ntwo", expect="1.50", timeout=5, tags=("x", "y"))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        (b"id,promt,expect\na,b,c", 1, "Did you mean 'prompt'?"),
+        (b"id,prompt,expect,Expect\na,b,c,d", 1, "appears twice"),
+        (b'id,prompt,expect\na,"b\nb",c\nd,one, two,e', 4, "has 3 cells, and this one 4"),
+        (b'id,prompt,expect\na,"b,c\nd,e,f', 2, "broken CSV"),
+        (b"id,prompt,expect\n\na,b,", 3, "nothing grades it"),
+        (b"id,prompt,expect\na,b,\xe9", 2, "Save the file as UTF-8"),
+    ],
+)
+def test_a_mistake_in_a_table_has_its_line(project, text, line, words):
+    (project / "t.csv").write_bytes(text)
+    with pytest.raises(ConfigError) as error:
+        load_tasks("t.csv")
+    (problem,) = error.value.problems
+    assert (problem.line, words in str(problem)) == (line, True)
 
 
 def test_every_broken_line_is_named(project):

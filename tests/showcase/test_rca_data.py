@@ -108,6 +108,16 @@ async def test_csv_as_a_spreadsheet_saves_it_keeps_its_ids(open_case, tmp_path):
     assert found.text.splitlines()[1:] == [row, "(1 row)"]
 
 
+async def test_csv_with_mixed_line_ends_and_a_line_of_spaces(open_case, tmp_path):
+    text = f'{SPANS}t,a,,"GET, \n all",cart,1\r\n   \nt,b,a,PUT,shop,2\r\n'
+    (tmp_path / "normal_traces.csv").write_bytes(text.encode())
+    (tmp_path / "deploys.csv").write_text("service, who\ncart, ci\n  \nshop, ci\n")
+    session = await open_case(tmp_path)
+    assert "(2 rows)" in (await query(session, "FROM deploys WHERE who = 'ci'")).text
+    found = await query(session, "SELECT span_name, duration FROM normal_traces")
+    assert found.text.splitlines()[1:] == ["GET, \\n all | 1.0", "PUT | 2.0", "(2 rows)"]
+
+
 @pytest.mark.parametrize(
     ("files", "complaint"),
     [
@@ -116,6 +126,7 @@ async def test_csv_as_a_spreadsheet_saves_it_keeps_its_ids(open_case, tmp_path):
         ({"a.csv": "x\n1\n", "A.parquet": ""}, "the same table"),
         ({"normal_traces.csv": "span_id,ms\n1,2\n"}, "no column trace_id"),
         ({"normal_traces.csv": f"{SPANS}t,s,,GET,cart,12ms\n"}, "duration has 12ms"),
+        ({"normal_traces.csv": f"{SPANS}t,s,,GET,a,1\nt,s,GET,a,1\n"}, "csv:3: .* this one 5"),
         ({"normal_traces.csv": f"time,{SPANS}01/02/2026 09:00:00,t,s,,GET,a,1\n"}, "01/02/2026"),
     ],
 )

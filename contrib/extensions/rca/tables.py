@@ -1,10 +1,13 @@
 """From the files of a case folder to tables, with answer files left out."""
 
+import csv
 import glob
 import re
 from pathlib import Path
 
 from agentm.core.abi.errors import ConfigError, Problem, ToolError
+from agentm.core.lib.calling import in_thread
+from agentm.core.lib.reading.rows import csv_rows
 
 from .engine import Engine, identifier, literal
 
@@ -19,7 +22,6 @@ _NEEDED = {
     "logs": ("level", "service_name", "message"),
     "metrics": ("metric", "value", "service_name"),
 }
-_TIDY_CSV = "The header comes first, and every line has the same columns and line ending."
 
 
 def table_files(folder: Path) -> dict[str, Path]:
@@ -50,13 +52,13 @@ async def mount(engine: Engine, files: dict[str, Path], scratch: Path) -> dict[s
         try:
             if is_csv:
                 parquet = scratch / f"{name}.parquet"
-                await _convert(engine, name, file, parquet)
+                await _convert_csv(engine, name, file, parquet)
             source = f"read_parquet({_exactly(parquet)}, hive_partitioning = false)"
             tables[name] = await _columns(engine, source)
             _require_columns(name, tables[name])
         except ToolError as error:
             reason = re.split(r"\n\s*(?:Possible|LINE \d|The search space)", str(error))[0]
-            fix = _TIDY_CSV if re.search("dialect|no column", reason) and is_csv else ""
+            fix = "The header comes first." if "no column" in reason and is_csv else ""
             raise ConfigError(Problem(reason.strip(), str(file), fix=fix)) from None
         views.append(f"CREATE VIEW {identifier(name)} AS FROM {source};")
         readable += [literal(parquet), _exactly(parquet)]
@@ -87,10 +89,27 @@ def _require_columns(table: str, columns: Columns) -> None:
         raise ToolError(f"there is no column {', '.join(missing)}. The columns are: {found}")
 
 
+async def _convert_csv(engine: Engine, table: str, file: Path, parquet: Path) -> None:
+    """DuckDB is the faster, but one odd line makes it misjudge a file, and it cannot say which."""
+    try:
+        await _convert(engine, table, file, parquet)
+    except ToolError:
+        tidy = parquet.with_suffix(".csv")
+        await in_thread(_copy_rows, file, tidy)
+        await _convert(engine, table, tidy, parquet)
+
+
+def _copy_rows(file: Path, copy: Path) -> None:
+    with copy.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows(cells for _, cells in csv_rows(file))
+
+
 async def _convert(engine: Engine, table: str, file: Path, parquet: Path) -> None:
     """Parse a CSV file once. Known columns get their type, since an id may look like a number."""
     options = f"{_exactly(file)}, header = true, sample_size = -1, hive_partitioning = false"
     columns = await _columns(engine, f"read_csv({options})")
+    if len(columns) == 1 and re.search("[,;\t]", "".join(columns)):
+        raise ToolError("the columns cannot be told apart")
     _require_columns(table, columns)
     known = {name: cell for name in columns if (cell := _cell(table, name, columns[name]))}
     if known:
@@ -102,10 +121,8 @@ async def _convert(engine: Engine, table: str, file: Path, parquet: Path) -> Non
 
 
 def _cell(table: str, column: str, guessed: str) -> str | None:
-    """How to read a known column from its text."""
+    """How to read a column from its text, unless DuckDB's guess will do."""
     name, text = column.lower(), f"nullif(trim({identifier(column)}), '')"
-    if name in _TEXTS:
-        return text
     if name in _NUMBERS and name in _needed(table):
         value, wanted = f"TRY_CAST({text} AS DOUBLE)", "a number such as 1234.5"
     elif name == "time" and _needed(table) and guessed not in ("BIGINT", "DOUBLE"):
@@ -114,6 +131,6 @@ def _cell(table: str, column: str, guessed: str) -> str | None:
         value = f"TRY_CAST({year_first} AS TIMESTAMPTZ)::TIMESTAMP"
         wanted = "a time such as 2026-01-31 09:00:00"
     else:
-        return None
+        return text if name in _TEXTS or guessed == "VARCHAR" else None
     complaint = f"{literal(f'the column {column} has ')} || {text} || ', which is not {wanted}'"
     return f"CASE WHEN {text} IS NOT NULL THEN coalesce({value}, error({complaint})) END"

@@ -35,7 +35,7 @@ _JOBS_A_CORE, _TEMPORAL_JOBS = 4, 200
 
 @app.command()
 def run_eval(
-    file: Annotated[Path, typer.Argument(metavar="TASKS", help="A YAML or JSON Lines file.")],
+    file: Annotated[Path, typer.Argument(metavar="TASKS", help="A YAML, JSON Lines or CSV file.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Keep results here, or go on there.")],
     scenario: Annotated[
         list[str] | None,

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
@@ -14,11 +13,10 @@ from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import Origin
 from agentm.core.lib.json import plain
 from agentm.core.lib.reading.configs import typed
-from agentm.core.lib.reading.documents import parse_yaml, read_text
 from agentm.core.lib.reading.problems import collecting
 from agentm.evals.graders import import_grader
+from agentm.evals.task_files import written_tasks
 
-LONGEST_LINE = 10_000_000  # bytes
 _MOST_PROBLEMS = 20
 
 Files = dict[str, str] | str  # each file's text by its path, or a folder to copy
@@ -41,11 +39,10 @@ class Task(Struct, frozen=True, omit_defaults=True):
 
 
 def load_tasks(path: str | os.PathLike[str]) -> list[Task]:
-    """The tasks of a YAML or JSON Lines file, or a `ConfigError` with what is wrong with them."""
+    """The tasks of a YAML, JSON Lines or CSV file, or a `ConfigError` with what is wrong."""
     file, problems = Path(path), list[Problem]()
-    is_lines = file.suffix.lower() in (".jsonl", ".ndjson")
     tasks, lines = [], dict[str, int | None]()
-    for written, origin in _json_lines(file, problems) if is_lines else _yaml_list(file):
+    for written, origin in written_tasks(file, Task.__struct_fields__):
         with collecting(problems):
             task = _task(written, origin, file.parent)
             if task.id in lines:
@@ -77,51 +74,10 @@ def problems_of(task: Task, origin: Origin) -> list[Problem]:
     return found
 
 
-def _yaml_list(file: Path) -> Iterator[tuple[Any, Origin]]:
-    value, lines = parse_yaml(read_text(file), str(file))
-    if not isinstance(value, list | None):
-        fix = "Begin each task with `- id: ...`, or name a file of JSON Lines *.jsonl."
-        raise ConfigError(Problem("a task set is a list of tasks", str(file), lines[()], fix))
-    keys: defaultdict[object, dict[str, int]] = defaultdict(dict)
-    for place, line in lines.items():
-        if len(place) == 2:
-            keys[place[0]][str(place[1])] = line
-    for index, written in enumerate(value or ()):
-        yield written, Origin(str(file), lines[index,], keys[index])
-
-
-def _json_lines(file: Path, problems: list[Problem]) -> Iterator[tuple[Any, Origin]]:
-    if not file.is_file():
-        raise ConfigError(Problem("there is no such file", str(file)))
-    with file.open("rb") as stream:
-        for number, line in enumerate(iter(lambda: stream.readline(LONGEST_LINE), b""), 1):
-            origin = Origin(str(file), number)
-            if len(line) == LONGEST_LINE:
-                raise ConfigError(origin.problem(f"the line is over {LONGEST_LINE:,} bytes"))
-            try:
-                if (text := line.decode("utf-8-sig")).strip():
-                    yield json.loads(text, object_pairs_hook=_without_repeats), origin
-            except UnicodeDecodeError:
-                fix = "Save the file as UTF-8."
-                raise ConfigError(origin.problem("the text is not UTF-8", fix=fix)) from None
-            except (ValueError, RecursionError) as error:
-                message = f"broken JSON: {getattr(error, 'msg', error)}"
-                problems.append(origin.problem(message, fix="Write one whole object a line."))
-                if len(problems) >= _MOST_PROBLEMS:
-                    return
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"the key {key!r} appears twice")
-        found[key] = value
-    return found
-
-
 def _task(written: Any, origin: Origin, folder: Path) -> Task:
     """With its paths made relative to the current folder, as they are on a worker too."""
+    if isinstance(written, Problem):
+        raise ConfigError(written)
     if isinstance(written, dict) and type(written.get("id")) is int:
         written = written | {"id": str(written["id"])}
     task = typed(plain(written), Task, origin, "the task")
