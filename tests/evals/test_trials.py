@@ -64,6 +64,8 @@ async def test_the_projects_instructions_do_not_reach_a_trial(run, arm, tmp_path
         ("id 123", r"\d{3}$", "regex", True),
         ('{"b": 1, "a": [2]}', '{"a":[2],"b":1}', "json", True),
         ("[true]", "[1]", "json", False),
+        ("[1.0, 1e2, 0.50]", "[1, 100, 0.5]", "json", True),
+        ("PERU\u0301", "Perú", "contains", True),
         ("{", "{}", "json", False),
     ],
 )
@@ -141,6 +143,20 @@ async def test_an_outage_is_no_wrong_answer_and_is_run_again(run, arm, out):
     assert len(again.extensions[-1].module.requests) == 1
     assert [row["status"] for row in lines(out / "results.jsonl")] == ["passed", "passed"]
     assert [row["detail"] for row in lines(out / "superseded.jsonl")] == ["bad gateway"]
+
+
+@pytest.mark.parametrize("place", ["project/lore/a/SKILL.md", "home/skills/a/SKILL.md"])
+async def test_an_edited_skill_is_measured_again(run, arm, project, home, place):
+    file = {"project": project, "home": home}[place.split("/")[0]] / place.partition("/")[2]
+    (project / "lore").mkdir()
+    skills = "{module: skills, config: {folders: ['${SCENARIO_DIR}/lore']}}"
+    write(project / "s.yaml", f"extensions: [{skills}]")
+    for word, status, requests in [("no", "failed", 1), ("yes", "passed", 1), ("yes", "passed", 0)]:
+        write(file, f"---\nname: a\ndescription: Say {word}.\n---\n")
+        told = arm(lambda request: f"{request.system} {request.tools}", scenario="s.yaml")
+        report = await run([YES], told, trust=True)
+        assert report.results[0].status == status
+        assert len(told.extensions[-1].module.requests) == requests
 
 
 def delegating(api):

@@ -1,7 +1,8 @@
 """The stacks that are compared, and which of their atoms can be left out."""
 
 import hashlib
-from collections.abc import AsyncIterator, Sequence
+import os
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from agentm.core.abi.events import Gate, ToolOfferEvent
 from agentm.core.abi.messages import ThinkingLevel
 from agentm.core.abi.ports import Model
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, AtomSpec, Origin, Plan
-from agentm.core.lib.json import encode
+from agentm.core.lib.json import encode, plain
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.floor import FLOOR
 from agentm.extensions.importing import import_atom
@@ -39,7 +40,7 @@ class Arm(Struct, frozen=True, omit_defaults=True):
 
 
 class Prepared(NamedTuple):
-    """An arm that is ready to run. Its digest changes with its atoms, configs and model."""
+    """An arm that is ready to run. Its digest changes with its atoms, configs, texts and model."""
 
     plan: Plan
     model_name: str
@@ -54,8 +55,8 @@ async def prepare(arm: Arm, cwd: Path, trust: bool | None) -> Prepared:
         name = arm.model or stack.default_model()
         model = stack.resolve_model(name)
     facts = (model.provider, model.model, model.thinking, model.max_tokens, model.extra_body)
-    atoms = [(a.manifest.name, a.manifest.version, a.config, _source(a)) for a in plan.atoms]
-    described = encode((facts, model.context_window, arm.thinking, atoms))
+    atoms = [(a.manifest.name, a.manifest.version, a.config, _digest(a.file)) for a in plan.atoms]
+    described = encode((facts, model.context_window, arm.thinking, atoms, _texts(plan)))
     for folder in sorted({str(ROOT), str(plan.cwd)} - {"/"}, key=len, reverse=True):
         described = described.replace(encode(folder)[1:-1], b"")  # they differ between machines
     return Prepared(plan, name, model, hashlib.sha256(described).hexdigest())
@@ -155,5 +156,26 @@ def _builtin(name: str, cwd: Path) -> Atom:
     return Atom(module.MANIFEST, module.install)
 
 
-def _source(atom: Atom) -> str:
-    return hashlib.sha256(Path(atom.file).read_bytes()).hexdigest() if atom.file else ""
+def _texts(plan: Plan) -> list[str]:
+    """Digests of the instructions, agents, skills and schemas that come from outside a task."""
+    homes = {Path(atom.spec.origin.file).parent for atom in plan.atoms if atom.spec.origin.line}
+    paths = (Path(word) for atom in plan.atoms for word in _words(plain(atom.spec.config)))
+    named = [path for path in paths if path.is_absolute() and not homes.isdisjoint(path.parents)]
+    files = [path for path in named if path.suffix in (".md", ".json", ".py")]
+    files += (plan.home / name for name in ("AGENTS.md", "CLAUDE.md"))
+    for folder in (*named, *(plan.home / name for name in ("agents", "skills", "persona"))):
+        if os.path.isdir(folder):
+            files += [*folder.glob("*.md"), *folder.glob("*/**/*.md")]  # a skill may be a link
+    return sorted(filter(None, map(_digest, files)))
+
+
+def _words(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _words(item)
+
+
+def _digest(file: str | Path) -> str:
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if os.path.isfile(file) else ""

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -64,12 +65,20 @@ def matches(answer: str, expected: str, how: str) -> bool:
                 return _canonical(answer) == _canonical(expected)
             except (ValueError, RecursionError):
                 return False
-    return re.search(_as_whole_words(expected.casefold().strip()), answer.casefold()) is not None
+    return re.search(_as_whole_words(_folded(expected).strip()), _folded(answer)) is not None
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text.casefold())
 
 
 def _canonical(text: str) -> str:
     """As text, since in Python `true` equals 1."""
-    return json.dumps(json.loads(text), sort_keys=True)
+    return json.dumps(json.loads(text, parse_float=_number), sort_keys=True)
+
+
+def _number(text: str) -> float:
+    return int(value) if (value := float(text)).is_integer() else value
 
 
 def _as_whole_words(text: str) -> str:

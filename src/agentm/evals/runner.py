@@ -90,8 +90,8 @@ class Runner:
             prepared = await prepare(trial.arm, self._cwd, self._trust)
             if prepared.digest != trial.arm_digest:
                 raise ConfigError(
-                    f"the atoms, configs or model of {trial.arm.name!r} in {self._cwd} differ "
-                    "from those that the run began with"
+                    f"the atoms, configs, instructions or model of {trial.arm.name!r} in "
+                    f"{self._cwd} differ from those that the run began with"
                 )
             self._plans[key] = prepared.plan
         return self._plans[key]
@@ -177,7 +177,6 @@ async def conduct(session: TrialSession, trial: Trial) -> Result:
     replies = [e.record for e in session.entries if isinstance(e.record, AssistantMessage)]
     spent = [(reply.model, reply.usage) for reply in replies]
     spent += msgspec.convert(session.notes(_SPENT), list[tuple[str, Usage]])
-    costs = [cost_of(*each) for each in spent]
     result = await _judge(session, trial, run, answered=bool(replies))
     return structs.replace(
         result,
@@ -186,9 +185,18 @@ async def conduct(session: TrialSession, trial: Trial) -> Result:
         reason=run.reason,
         turns=len(replies),
         usage=sum((usage for _, usage in spent), Usage()),
-        cost=None if None in costs else sum(filter(None, costs), 0.0),
+        cost=_total_cost(spent),
         seconds=round(max(0.0, earlier + elapsed - session.waited), 4),
     )
+
+
+def _total_cost(spent: Sequence[tuple[str, Usage]]) -> float | None:
+    total = 0.0
+    for model, usage in spent:
+        if (cost := cost_of(model, usage)) is None:  # which takes a search of every price
+            return None
+        total += cost
+    return total
 
 
 async def _finish(session: AgentSession, prompt: str, *, started: bool) -> RunResult:
