@@ -8,7 +8,7 @@ from itertools import dropwhile
 
 import pytest
 
-from support.cluster import query, running, temporal, until, worker
+from support.cluster import behind_tls, query, running, temporal, until, worker
 from support.command import AGENTM, agentm, write
 from support.counterparts import program
 from support.server import Server, call
@@ -214,6 +214,42 @@ def test_a_trial_outlasts_its_workers_connection(project, env, queue, server, po
         assert "PostgreSQL" in only.said()
     assert [row["status"] for row in rows(project)] == ["passed"]
     assert len(lines(project / "charges")) == 2
+
+
+def test_the_eval_outlasts_its_own_connection(project, env, queue, server, postgres_url):
+    def cut(request):
+        evals = "SELECT pid FROM pg_stat_activity WHERE application_name = 'eval'"
+        assert query(postgres_url, f"SELECT pg_terminate_backend(pid, 5000) FROM ({evals}) e")
+        return "receipt-order0"
+
+    server.replies.appendleft(cut)
+    with worker(project, env, *queue):
+        done = agentm(*command(project, 1, queue), cwd=project, env=env | {"PGAPPNAME": "eval"})
+    assert (done.returncode, rows(project)[0]["status"]) == (0, "passed")
+
+
+def test_tls_and_a_key(project, env, queue, address, tmp_path):
+    with behind_tls(address, "secret", tmp_path) as (front, certificate):
+        env |= {"TEMPORAL_ADDRESS": front, "TEMPORAL_TLS_SERVER_CA_CERT_PATH": str(certificate)}
+        refused = agentm("worker", cwd=project, env=env | {"TEMPORAL_API_KEY": "other"})
+        env |= {"TEMPORAL_API_KEY": "secret"}
+        with worker(project, env, *queue):
+            done = agentm(*command(project, 1, queue), cwd=project, env=env)
+    assert "wrong key" in refused.stderr and "TEMPORAL_API_KEY" in refused.stderr
+    assert (done.returncode, rows(project)[0]["status"]) == (0, "passed")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("TEMPORAL_NAMESPACE", "TEMPORAL_NAMESPACE"),
+        ("TEMPORAL_PROFILE", "nowhere"),
+        ("TEMPORAL_TLS_SERVER_CA_CERT_PATH", "nowhere"),
+    ],
+)
+def test_a_wrong_setting_is_named(project, env, name, words):
+    done = agentm("worker", cwd=project, env=env | {name: "nowhere"})
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
 
 
 def test_a_worker_with_other_code_gives_no_grade(project, env, queue, tmp_path):

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -59,6 +60,40 @@ def temporal():
     with running([*command, "--port", port], signal.SIGKILL) as process:
         until(lambda: _listens(port))
         yield f"127.0.0.1:{port}", process
+
+
+@contextmanager
+def behind_tls(address, key, folder):
+    """Temporal as a hosted service offers it. Yields the address, and the certificate's file."""
+    import grpc
+
+    secret, certificate = folder / "key.pem", folder / "certificate.pem"
+    command = [program("openssl"), "req", "-x509", "-nodes", "-newkey", "rsa:2048"]
+    command += ["-subj", "/CN=temporal"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    subprocess.run([*command, "-keyout", secret, "-out", certificate], check=True)
+
+    class Relay(grpc.GenericRpcHandler):
+        def service(self, details):
+            def relay(request, context):
+                if ("authorization", f"Bearer {key}") not in context.invocation_metadata():
+                    context.abort(grpc.StatusCode.UNAUTHENTICATED, "wrong key")
+                try:
+                    return channel.unary_unary(details.method)(request, context.time_remaining())
+                except grpc.RpcError as error:
+                    context.abort(error.code(), error.details())
+
+            return grpc.unary_unary_rpc_method_handler(relay)
+
+    server = grpc.server(ThreadPoolExecutor(64), [Relay()])
+    identity = grpc.ssl_server_credentials([(secret.read_bytes(), certificate.read_bytes())])
+    port = server.add_secure_port("127.0.0.1:0", identity)
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        server.start()
+        try:
+            yield f"127.0.0.1:{port}", certificate
+        finally:
+            server.stop(0).wait()
 
 
 @contextmanager

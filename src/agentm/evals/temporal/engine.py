@@ -15,7 +15,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
 from agentm.core.abi.entries import Entry, Header, Note
-from agentm.core.abi.errors import AgentmError
+from agentm.core.abi.errors import AgentmError, StorageError
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.home import private_folder, replace_file
 from agentm.core.lib.json import plain
@@ -47,8 +47,9 @@ async def temporal_engine(
             yield engine.run
         except RPCError as error:
             raise AgentmError(f"Temporal: {error}") from error
-        except AgentmError:  # the run was stopped for a reason; after Ctrl-C, trials go on
-            await engine.withdraw()
+        except AgentmError as error:  # after Ctrl-C or an outage at this end, trials go on
+            if not isinstance(error, StorageError):
+                await engine.withdraw()
             raise
 
 
@@ -69,6 +70,12 @@ class _Engine:
         return bool((await self._client.workflow_service.describe_task_queue(request)).pollers)
 
     async def run(self, trial: Trial) -> Result:
+        try:
+            return await self._run(trial)
+        except StorageError:  # the connection is idle while trials run, and may have been dropped
+            return await self._run(trial)
+
+    async def _run(self, trial: Trial) -> Result:
         """Each step may have been taken already, by an eval that was cut short."""
         if not (entries := await self._database.entries(trial.session)):
             await self._submit(trial)

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
 
 from agentm.core.abi.entries import Entry, Note
 from agentm.core.abi.errors import AgentmError, ConfigError, Problem
@@ -37,13 +39,28 @@ async def connected(cwd: Path, trust: bool | None) -> AsyncIterator[tuple[Client
     if not (url := env.endpoint("AGENTM_POSTGRES_URL")):
         fix = "Set it to postgresql://USER@HOST/NAME, the same for the eval and its workers."
         raise ConfigError(Problem("AGENTM_POSTGRES_URL is not set", fix=fix))
-    env.endpoint("TEMPORAL_ADDRESS")  # which an untrusted `.env` must not lose in silence
-    options = ClientConfig.load_client_connect_config(override_env_vars=dict(env.values))
+    for name in (name for name in sorted(env.withheld) if name.startswith("TEMPORAL_")):
+        env.endpoint(name)  # an untrusted `.env` must not lose the address or TLS in silence
+    try:
+        options = ClientConfig.load_client_connect_config(override_env_vars=dict(env.values))
+    except (RuntimeError, ValueError, OSError) as error:
+        raise ConfigError(f"Temporal's settings cannot be used: {error}") from error
     address = options.setdefault("target_host", "localhost:7233")
     async with Database(url) as database:
         try:
             client = await Client.connect(**options)
         except (RuntimeError, ValueError) as error:
-            message = f"Temporal cannot be reached at {address}; TEMPORAL_ADDRESS names the server"
-            raise AgentmError(f"{message}\n  {error}") from error
+            fix = "Check TEMPORAL_ADDRESS, TEMPORAL_API_KEY and the TEMPORAL_TLS variables."
+            raise AgentmError(f"cannot use Temporal at {address}: {error}\n  {fix}") from error
+        await _check_namespace(client)
         yield client, database
+
+
+async def _check_namespace(client: Client) -> None:
+    """Connecting does not try it, and a worker would fail only later."""
+    try:
+        request = DescribeNamespaceRequest(namespace=client.namespace)
+        await client.workflow_service.describe_namespace(request)
+    except RPCError as error:
+        fix = "Check TEMPORAL_NAMESPACE and TEMPORAL_API_KEY."
+        raise ConfigError(Problem(f"Temporal: {error}", fix=fix)) from error

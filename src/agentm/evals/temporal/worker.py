@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 
 import msgspec
@@ -24,6 +25,9 @@ from agentm.evals.temporal.workflow import ACTIVITY, TrialWorkflow
 from agentm.evals.trials import Trial, task_digest
 from agentm.evals.workspace import fresh_workspace, put_files
 
+_LONGEST_GAP = timedelta(seconds=5)  # between heartbeats
+_KEPT_ERROR = 4_000  # characters; Temporal refuses a large failure
+
 
 async def work(
     *,
@@ -43,6 +47,9 @@ async def work(
             workflows=[TrialWorkflow],
             activities=[trials.advance],
             max_concurrent_activities=jobs,
+            # By default it holds a heartbeat back for 80% of the patience, and with it the news
+            # that a trial was withdrawn.
+            max_heartbeat_throttle_interval=timedelta(milliseconds=200),
             # The workflow is one call: it needs no sandbox, and no worker that remembers it.
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_cached_workflows=0,
@@ -62,9 +69,10 @@ class _Trials:
         try:
             await self._advance(session_id, activity.info().attempt)
         except FAILURES as error:
-            self._tell(f"session {session_id}: {describe(error)}")
+            reason = describe(error)[:_KEPT_ERROR]
+            self._tell(f"session {session_id}: {reason}")
             retry = isinstance(error, StorageError | OSError)
-            raise ApplicationError(describe(error), non_retryable=not retry) from None
+            raise ApplicationError(reason, non_retryable=not retry) from None
         finally:
             beating.cancel()
 
@@ -153,4 +161,4 @@ async def _beat() -> None:
     patience = activity.info().heartbeat_timeout
     while patience:
         activity.heartbeat()
-        await asyncio.sleep(patience.total_seconds() / 4)
+        await asyncio.sleep(min(patience / 4, _LONGEST_GAP).total_seconds())
