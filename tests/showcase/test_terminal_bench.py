@@ -90,7 +90,7 @@ def wheel(tmp_path_factory):
     output_of(program("uv"), "pip", "uninstall", "-p", python, "agentm")
 
 
-def harbor(project, source, server, *, check="true", seconds=60):
+def harbor(project, source, server, *options, check="true", seconds=60):
     """Runs one task. Returns Harbor's process, and the trial's result and trajectory."""
     write(project / "task/instruction.md", "/app needs a file n.txt with `42`; it's $URGENT.")
     write(project / "task/task.toml", f"[agent]\ntimeout_sec = {seconds}\n")
@@ -106,7 +106,7 @@ def harbor(project, source, server, *, check="true", seconds=60):
     }
     write(project / "box.py", (CHECKOUT / "tests/support/harbor_bubblewrap.py").read_text())
     command = [program("harbor"), "run", "-p", "task", "-e", "box:Bubblewrap", "-a", ADAPTER]
-    command += ["-m", "openai/gpt-4o", "--ak", f"source={source}"]
+    command += ["-m", "openai/gpt-4o", "--ak", f"source={source}", *options]
     done = subprocess.run(
         command, cwd=project, env=os.environ | env, capture_output=True, text=True, timeout=600
     )
@@ -150,10 +150,19 @@ def test_harbors_time_limit_ends_the_agent_of_a_checkout(project, wheel):
 
 
 @pytest.mark.counterpart
-def test_harbor_hears_why_a_run_failed(project, wheel):
-    with Server(Failure(400, "that model is retired")) as server:
-        _, result, _ = harbor(project, wheel, server)
-    assert "that model is retired" in result["exception_info"]["exception_message"]
+@pytest.mark.parametrize(
+    ("reply", "kind", "words"),
+    [
+        (Failure(400, "that model is retired"), "UnknownApiError", "that model is retired"),
+        (Failure(529, "busy", {"x-should-retry": "false"}), "ApiOverloadedError", "busy"),
+        (call("bash", command="echo rate limit; false"), "NonZeroAgentExitCodeError", "1 turn"),
+    ],
+)
+def test_harbor_tells_an_outage_from_the_agents_own_failure(project, wheel, reply, kind, words):
+    with Server(reply) as server:
+        _, result, _ = harbor(project, wheel, server, "--ak", "max_turns=1")
+    assert result["exception_info"]["exception_type"] == kind
+    assert words in result["exception_info"]["exception_message"]
 
 
 @pytest.mark.counterpart

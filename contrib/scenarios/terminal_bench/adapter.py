@@ -5,10 +5,11 @@ import shlex
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, ClassVar
 
 from harbor.agents.capabilities import AgentCapabilities
-from harbor.agents.installed.base import BaseInstalledAgent, with_prompt_template
+from harbor.agents.installed import base
+from harbor.agents.installed.base import BaseInstalledAgent, ErrorPattern, with_prompt_template
 from harbor.agents.options import InstalledAgentOptions
 from harbor.environments.base import BaseEnvironment
 from harbor.models.agent.context import AgentContext
@@ -26,6 +27,18 @@ _AGENTM = f"{_PLACE}/venv/bin/agentm"
 # All that a build needs. The rest of a checkout, such as its .env, stays out of the container.
 _BUILD_INPUTS = ("pyproject.toml", "README.md", "LICENSE", "src", "scenarios", "contrib")
 _GET_UV = f"curl -LsSf https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL={_PLACE}/bin sh"
+# By how agentm's last words begin; the first that fits. Harbor takes a failure that it cannot
+# classify for the agent's own, and counts its reward.
+_FAILURES = {
+    r"overflow: ": base.ContextWindowExceededError,
+    r"error: \S+ HTTP 40[13]": base.AgentAuthenticationError,
+    r"error: \S+ HTTP 402": base.ApiUsageLimitError,
+    r"error: \S+ HTTP 404": base.ModelNotFoundError,
+    r"error: \S+ HTTP 429": base.ApiRateLimitError,
+    r"error: \S+ HTTP 5(03|29)": base.ApiOverloadedError,
+    r"error: \S+ HTTP 5": base.ApiInternalServerError,
+    r"error: \S+ cannot connect": base.NetworkConnectionError,
+}
 
 
 class Options(InstalledAgentOptions):  # type: ignore[misc]
@@ -52,6 +65,11 @@ class AgentM(BaseInstalledAgent):  # type: ignore[misc]
     capabilities = AgentCapabilities(atif=True, reasoning_effort=True)
     options_model = Options
     options: Options
+    ERROR_PATTERNS: ClassVar = [
+        *(ErrorPattern(rf"(?s)\A{start}.*", kind) for start, kind in _FAILURES.items()),
+        ErrorPattern(r"\Aerror: ", base.UnknownApiError),  # the match that ends last wins
+        *BaseInstalledAgent.ERROR_PATTERNS,
+    ]
 
     @staticmethod
     def name() -> str:
@@ -108,10 +126,10 @@ class AgentM(BaseInstalledAgent):  # type: ignore[misc]
         )
         agentm = shlex.join([_AGENTM, "--yes", "--no-trust", *self._flags()])
         process = shlex.join(["sh", "-c", f"echo $$ >{logs}/agentm.pid && exec {agentm}"])
-        # Harbor classifies a failure by the output, so it gets the end and not every call.
-        command = (
-            f"{process} <{task} >{logs}/agentm.txt 2>&1 || (tail -n 3 {logs}/agentm.txt; false)"
-        )
+        # Harbor classifies a failure by the output, which must not be a tool's.
+        said = f"{logs}/agentm.txt"
+        ending = f"tail {said} | grep -aE -A9 '^(error|overflow): ' || tail -n 2 {said}"
+        command = f"{process} <{task} >{said} 2>&1 || ({ending}; false)"
         env = {"AGENTM_HOME": f"{logs}/agentm", **self._provider_variables()}
         try:
             await self.exec_as_agent(environment, command, env=env)

@@ -66,7 +66,8 @@ def _step(entry: Entry) -> Json | None:
             return {"source": "system", "message": system}
         case Compacted(head=head):
             text = "\n\n".join(map(_text, head))
-            return {"source": "system", "message": text, "extra": {"compaction": True}}
+            extra = {"context_management": {"type": "compaction", "boundary": "replace"}}
+            return {"source": "system", "message": text, "extra": extra}
         case Note("spent", {"model": model, "usage": usage}):
             return {
                 "source": "agent",
