@@ -6,7 +6,8 @@ from support.counterparts import program
 
 
 def test_the_page_is_private_and_no_text_can_end_its_data(busy_run, show, tmp_path):
-    show("--html", file := tmp_path / "run.html")
+    (file := tmp_path / "run.html").touch(0o644)
+    show("--html", file)
     assert file.stat().st_mode & 0o077 == 0
     assert (file.read_text().count("<script"), file.read_text().count("<!--")) == (3, 0)
 

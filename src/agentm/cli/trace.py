@@ -17,7 +17,7 @@ from agentm.core.abi.errors import ConfigError
 from agentm.core.lib.home import agentm_home
 from agentm.core.lib.json import encode
 from agentm.trace import summaries, text
-from agentm.trace.content import load
+from agentm.trace.content import Logs, load
 from agentm.trace.files import find_traces, trace_files
 from agentm.trace.follow import follow as follow_traces
 from agentm.trace.steps import Step, Trace
@@ -88,7 +88,8 @@ def trace(
     if follow:
         return _follow(view, name, keep, home, as_json)
     needs_log = view not in ("usage", "atoms", "spans") or grep
-    loaded = (load(path, home if needs_log else None) for path in find_traces(Path.cwd(), name))
+    logs = Logs(home) if needs_log else None
+    loaded = (load(path, logs) for path in find_traces(Path.cwd(), name))
     traces = _latest(loaded, last or (None if every or view == "runs" else 1))
     if html:
         _write_page(next(traces), keep, html)
@@ -185,5 +186,7 @@ def _write_page(trace: Trace, keep: Filter, path: Path) -> None:
     content = page(trace, list(filter(keep, trace.steps))).encode()
     # It holds the whole conversation, so it is as private as the log.
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        if path.is_file():  # it may have been there before
+            os.fchmod(file.fileno(), 0o600)
         file.write(content)
     tell(f"Wrote {path}")

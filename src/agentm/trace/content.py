@@ -1,6 +1,7 @@
 """Joins a trace with the logs of its sessions, which hold what was said."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from agentm.core.abi.entries import CallStarted, Compacted, Continue, Entry, Note, Record, Stop
@@ -19,20 +20,30 @@ from agentm.trace.cache import explain_miss
 from agentm.trace.steps import ENTRY, FIRST_ENTRY, Step, Trace, arrange, read_steps
 
 
-def load(path: Path, home: Path | None) -> Trace:
-    """A trace, with content from the logs under `home` unless that is None."""
+class Logs:
+    """The sessions' logs as they are now. The latest few are kept, since many runs share one."""
+
+    def __init__(self, home: Path) -> None:
+        self.home, self._read = home, lru_cache(16)(_log)
+
+    def of(self, session: str, trace: Path) -> Sequence[Entry]:
+        """A trial of an eval keeps its logs beside its traces."""
+        return self._read(self.home, session) or self._read(trace.parent.parent, session)
+
+
+def load(path: Path, logs: Logs | None) -> Trace:
+    """A trace, with content unless there are no `logs`."""
     steps, damaged = read_steps(path)
     notes = [f"{path}: skipped {damaged} damaged line{'s' * (damaged > 1)}"] if damaged else []
-    if home:
+    if logs:
         runs = [step for step in steps if step.kind == "run" and step.attribute(FIRST_ENTRY)]
-        beside = path.parent.parent  # where a trial of an eval keeps its logs
-        sessions = {run.session for run in runs}
-        logs = {session: _log(home, session) or _log(beside, session) for session in sessions}
+        found = {session: logs.of(session, path) for session in {run.session for run in runs}}
         spans = {(s.session, s.attribute(ENTRY)): s for s in steps if s.kind in ("chat", "tool")}
         for run in runs:
-            steps += _Reader(run, logs[run.session], spans).read()
-        if missing := sorted(session for session, log in logs.items() if not log):
-            notes.append(f"no content: {home / 'sessions'} has no log of {', '.join(missing[:3])}")
+            steps += _Reader(run, found[run.session], spans).read()
+        if missing := sorted(session for session, log in found.items() if not log):
+            folder = logs.home / "sessions"
+            notes.append(f"no content: {folder} has no log of {', '.join(missing[:3])}")
     return Trace(path.stem, arrange(steps), notes)
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from agentm.trace.content import load
+from agentm.trace.content import Logs, load
 from agentm.trace.steps import Step, Trace
 
 _POLL = 0.2  # seconds
@@ -27,7 +27,7 @@ def follow(
         for path in files():
             watch, size = watches.setdefault(path, _Watch()), path.stat().st_size
             if watch.live or size != watch.size:  # a call's start shows only in the log
-                trace, watch.size = load(path, home), size
+                trace, watch.size = load(path, Logs(home)), size
                 watch.live = not trace.steps or any(root.unfinished for root in trace.roots)
                 new = [step for step in trace.steps if (step.id, step.unfinished) not in watch.told]
                 if watch.told:  # as they happened, so that a run's end comes after its turns
