@@ -132,6 +132,9 @@ async def test_what_would_run_is_never_live(guarded, scenario, project, home):
     assert "planted" not in result.text
     assert (await bash(session, "git add -An")).text == "add 'local.gitconfig'\n"
     assert listing(project) == before
+    assert (await session.call_tool("write", {"path": "contrib/a", "content": ""})).outcome == "ok"
+    assert (await bash(session, "touch contrib/b && ! mkdir -p contrib/scenarios")).outcome == "ok"
+    assert sorted(os.listdir(project / "contrib")) == ["a", "b"]
 
 
 def test_a_killed_agent_leaves_nothing_planted(scenario, project):

@@ -30,7 +30,8 @@ def listening(command, port, cwd):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    with subprocess.Popen(command, cwd=cwd, stderr=subprocess.DEVNULL) as process:
+    quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+    with subprocess.Popen(command, cwd=cwd, **quiet) as process:
         try:
             eventually(answers)
             yield f"http://127.0.0.1:{port}"

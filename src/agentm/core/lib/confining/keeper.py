@@ -37,10 +37,13 @@ class Keeper:
         self._known: Known = {}
         self._notes: list[str] = []
 
-    def enter(self) -> Mounts:
+    def enter(self, *, shell: bool) -> Mounts:
         with self._lock:
             self._running += 1
-            return self.layout.mounts(self._sweep() if self._watch else self._begin())
+            if not self._watch:
+                return self.layout.mounts(self._begin(shell))
+            self._hold(shell)
+            return self.layout.mounts(self._sweep())
 
     def leave(self) -> list[str]:
         """Returns a sentence for each path that was set aside."""
@@ -57,15 +60,12 @@ class Keeper:
             notes, self._notes = self._notes, []
             return notes
 
-    def _begin(self) -> Mounts:
+    def _begin(self, shell: bool) -> Mounts:
         with ExitStack() as watch:
             watch.callback(self._release)
             watch.callback(os.close, project := os.open(self.layout.project, os.O_RDONLY))
             fcntl.flock(project, fcntl.LOCK_SH)
-            for path, kind in self.layout.reserved().items():
-                # In another folder, a scenario is loaded only once a person has agreed.
-                if kind != "socket" or self.layout.may_be_trusted:
-                    placeholders.hold(path, kind)
+            self._hold(shell)
             guarded = self.layout.guarded()
             self._known = dict.fromkeys(guarded)
             for link in filter(self.layout.is_loaded, filter(os.path.islink, guarded)):
@@ -74,6 +74,15 @@ class Keeper:
             watch.callback(successor.dismiss)
             self._watch = watch.pop_all()
         return guarded
+
+    def _hold(self, shell: bool) -> None:
+        """Sockets hold the folders of scenarios, and would keep `write` from making `contrib`.
+
+        The gates stop that tool, and an untrusted project's scenario waits for a person.
+        """
+        for path, kind in self.layout.reserved().items():
+            if kind != "socket" or (shell and self.layout.may_be_trusted):
+                placeholders.hold(path, kind)
 
     @classmethod
     def _finish(cls, layout: Layout, known: Known, mortal: bool) -> None:

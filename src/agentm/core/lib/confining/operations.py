@@ -173,7 +173,7 @@ class Sandbox:
     async def _writing(self, notes: list[str], *, shell: bool) -> AsyncIterator[Sequence[str]]:
         """`notes` is told what was set aside."""
         keeper = self._kept()
-        entering = asyncio.ensure_future(in_thread(keeper.enter))
+        entering = asyncio.ensure_future(in_thread(keeper.enter, shell=shell))
 
         async def leave() -> None:
             await asyncio.wait([entering])
