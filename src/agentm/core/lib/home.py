@@ -1,6 +1,7 @@
 """The folders where agentm keeps things."""
 
 import os
+import stat
 from pathlib import Path
 
 
@@ -37,5 +38,14 @@ def ignored_folder(path: Path) -> Path:
 def repository_folders(cwd: Path) -> list[Path]:
     """From the repository's root down to `cwd`. Outside a repository, that folder alone."""
     lineage = [cwd, *cwd.parents]
-    root = next((folder for folder in lineage if os.path.exists(folder / ".git")), cwd)
+    root = next((folder for folder in lineage if _is_repository(folder)), cwd)
     return lineage[lineage.index(root) :: -1]
+
+
+def _is_repository(folder: Path) -> bool:
+    """A sandbox holds the name `.git` with an empty, sticky folder while a command runs."""
+    try:
+        sticky = os.stat(git := folder / ".git").st_mode & stat.S_ISVTX
+    except OSError:
+        return False
+    return not sticky or os.path.exists(git / "HEAD")
