@@ -8,6 +8,7 @@ import pytest
 from agentm import AgentmError, ConfigError, OrchestratorAgent, RunError, tool
 from agentm.core.abi.events import Deny, ToolCallEvent
 from agentm.core.abi.messages import AssistantMessage, Usage
+from agentm.core.abi.ports import Approver
 from agentm.testing import atom, call
 from support.command import write
 
@@ -106,6 +107,17 @@ def test_every_approver_on_the_way_must_agree(boss, worker, ran, own, above, ask
     specialist = worker(approval=True, approve=approver("own", own))
     boss(specialist, approve=approver("above", above)).run("go")
     assert (heard, bool(ran)) == (asked, runs)
+
+
+def test_an_atom_that_approves_cannot_answer_for_the_gates_above(boss, worker, ran):
+    async def yes(call, asks):
+        return True
+
+    approving = [atom(lambda api: api.register_port(Approver, yes))]
+    boss(worker(extensions=approving), approval_tools=["deploy"]).run("go")
+    assert not ran
+    boss(worker(approval=True, extensions=approving)).run("go")
+    assert ran == ["deploy"]
 
 
 def test_a_shared_approver_is_asked_once(boss, worker, ran):

@@ -59,8 +59,10 @@ class Enclosure:
             if self.outer and (above := self.outer.session):
                 for unsubscribe in _bound(session, above):
                     undo.callback(unsubscribe)
-                shared = any(each.approve == self.approve for each in self._above())
-                approver = _both(None if shared else approver, _approver_of(above))
+                own = approver or _atoms_approver(session)
+                if self.approve and self.approve in (each.approve for each in self._above()):
+                    own = None  # it is asked up there, and once is enough
+                approver = _both(own, _approver_of(above))
             session.config = structs.replace(session.config, approver=approver)
             yield
 
@@ -110,10 +112,13 @@ def _bound(session: AgentSession, above: AgentSession) -> list[Callable[[], None
     ]
 
 
+def _atoms_approver(session: AgentSession) -> Approver | None:
+    return session.stack.port(Approver) if Approver in session.stack.index["port"] else None
+
+
 def _approver_of(session: AgentSession) -> Approver | None:
-    if not (session.config.approver or Approver in session.stack.index["port"]):
+    if (approver := session.config.approver or _atoms_approver(session)) is None:
         return None
-    approver = session.config.approver or session.stack.port(Approver)
 
     async def in_turn(call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
         async with session.asking:
