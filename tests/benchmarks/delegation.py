@@ -194,8 +194,8 @@ JOBS = [
 
 
 def main(word=""):
-    with project():  # so that no job pays for the imports
-        Agent(scenario="local").run("do calls 1")
+    with project("delegates"):  # so that no job pays for the imports
+        Agent(scenario="local").run("do delegates 1")
         print("| CPU, ms | Size | run | arun | stream | astream | Command |\n" + "|---" * 7 + "|")
         for name, measure, job, sizes in JOBS:
             for size in sizes if word.lower() in name.lower() else ():

@@ -1,11 +1,12 @@
 """Markdown files with a YAML header, as agents, skills and prompt templates are written."""
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.lib.json import encode
-from agentm.core.lib.reading.documents import parse_yaml, pasting_fix
+from agentm.core.lib.reading.documents import Document, parse_yaml, pasting_fix
 
 MOST_IN_HEADER = 50_000  # characters
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
@@ -65,11 +66,7 @@ def parse_front_matter(text: str, file: str) -> FrontMatter:
         message = f"the front matter is over the limit of {MOST_IN_HEADER:,} characters"
         raise ConfigError(Problem(message, file, 1))
     header = "\n" * text.count("\n", 0, text.index(header)) + header  # keeps the lines' numbers
-    header = re.sub(_PROSE, _quoted_if_cut, header)
-    try:
-        document = parse_yaml(header, file)
-    except ConfigError:
-        document = parse_yaml(re.sub(_PROSE, _quoted, header), file)
+    document = _parse_header(header, file)
     if not isinstance(document.value, dict):
         fix = pasting_fix(header) or fix
         raise ConfigError(Problem("the front matter must be `key: value` lines", file, 2, fix))
@@ -89,6 +86,14 @@ def as_name(written: str) -> str:
 
 def plain_key(key: str) -> str:
     return key.lower().replace("-", "").replace("_", "")
+
+
+@lru_cache(4096)  # every session of a gateway reads the same files
+def _parse_header(header: str, file: str) -> Document:
+    try:
+        return parse_yaml(re.sub(_PROSE, _quoted_if_cut, header), file)
+    except ConfigError:
+        return parse_yaml(re.sub(_PROSE, _quoted, header), file)
 
 
 def _quoted_if_cut(line: re.Match[str]) -> str:
