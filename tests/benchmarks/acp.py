@@ -9,7 +9,7 @@ import json
 import subprocess
 import sys
 
-from workloads import END, print_table, reading
+from client_jobs import END, print_table, reading
 
 
 def converse(env, project, session):

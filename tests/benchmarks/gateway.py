@@ -1,6 +1,6 @@
 """The gateway under load: `python tests/benchmarks/gateway.py [BENCHMARK...] [--scale 10]`.
 
-`jobs` are those of workloads.py. Each other benchmark starts the real command with the `chatbot`
+`jobs` are those of client_jobs.py. Each other benchmark starts the real command with the `chatbot`
 scenario, and logs on disk. This process is both its client, over the Unix socket, and its model,
 over Chat Completions on loopback. Every reply is checked word for word. Memory is the gateway's
 resident set, so this needs Linux.
@@ -21,8 +21,8 @@ import time
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 
-from workloads import END as LAST_WORDS
-from workloads import cpu_seconds, print_table, reading
+from client_jobs import END as LAST_WORDS
+from client_jobs import cpu_seconds, print_table, reading
 
 from agentm.core.lib.storing.session_files import session_path
 from agentm.gateway.address import OWNER, Address
@@ -254,7 +254,7 @@ async def converse(env, project):
 
 
 def jobs(scale):
-    """Those of workloads.py."""
+    """Those of client_jobs.py."""
     session = session_of("a", "local")
     print_table("The gateway", lambda *place: asyncio.run(converse(*place[:2])), scale, session)
 

@@ -2,7 +2,7 @@
 
 `prompt` is the wall time from the start of the process until a typed key is drawn, beside pi.
 `drawing` is the CPU time of a delta and of a frame, early and late in an answer and a session.
-`jobs` are those of workloads.py, in a terminal that takes whatever is written at once.
+`jobs` are those of client_jobs.py, in a terminal that takes whatever is written at once.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 import pexpect
-from workloads import END, print_table, reading
+from client_jobs import END, print_table, reading
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE / "compare"))

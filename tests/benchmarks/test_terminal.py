@@ -14,7 +14,7 @@ TERMINAL = ["--here", "-n", "1", "-c", "agentm", "--lines", "40", "--turns", "2"
     [
         ("terminal.py", TERMINAL, "| a session of 2 turns, last tenth |"),
         ("acp.py", [], "| agentm acp: "),
-        ("gateway.py", ["jobs", "resident", "flat"], "| 50 sessions in memory"),
+        ("gateway.py", ["jobs", "resident", "flat"], " sessions in memory, the latest 5 live"),
     ],
 )
 def test_the_benchmark_runs(script, options, row):

@@ -108,4 +108,7 @@ async def test_the_chats_files_are_capped_and_the_operators_own_do_not_count(ser
     await gateway.stop()
     peer = await (await serve(max_disk=600_000)).join()
     assert (await peer.send("Hi"))["code"] == "storage"
-    assert (await peer.send("/stop"))["type"] == "accepted"
+    await peer.send("/stop", chat="new", id="3")
+    while (reply := await peer.reply())["id"] != "3":
+        pass
+    assert reply["text"] == "Stopped." and len(list((home / "sessions").iterdir())) == 2

@@ -66,7 +66,7 @@ async def test_forgetting_takes_one_fact_or_on_command_all(start, home):
         assert (await session.call_tool("forget", {"words": words})).is_error
     assert (await session.prompt("/forget TEA")).text == "Forgot: Tea"
     assert file.read_text() == "- Tea at five\n- Cats at home\n"
-    await session.prompt("/forget all")
+    await session.prompt("/forget All")  # as a phone types it
     assert not file.exists()
 
 

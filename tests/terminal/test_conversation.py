@@ -8,7 +8,7 @@ import pytest
 
 from support.command import write
 from support.server import Failure, call
-from support.terminal import CTRL_C, DOWN, ENTER, ESC, streamed
+from support.terminal import CTRL_C, CTRL_D, DOWN, ENTER, ESC, streamed
 
 ARMED = "enter choose"
 HOSTILE = "[/dim] <b> \x1b[?1049h \x1b]0;title\x07 \x9b2J \u202e"
@@ -221,3 +221,47 @@ def test_what_an_atom_prints_goes_above_the_prompt(launch, project):
 
     assert "from a thread" in tty.lines
     assert sum(line == "─" * 80 for line in tty.lines) == 2
+
+
+def test_the_prompt_takes_keys_while_an_atom_is_still_importing(launch, project):
+    slow = write(
+        project / "slow.py",
+        "import os, time\n"
+        "from agentm.core.abi.extension import ExtensionManifest\n"
+        "while not os.path.exists('go'):\n    time.sleep(0.01)\n"
+        "MANIFEST = ExtensionManifest('slow', '1')\n"
+        "def install(api, config):\n    pass\n",
+    )
+    tty = launch("Hello.", flags=["-e", slow], ready=None)
+    tty.wait("Type a message")
+    tty.send("early")
+    tty.wait("early")
+    tty.enter("")
+    (project / "go").touch()
+    tty.wait("Hello.")
+
+
+def test_each_resumed_session_has_its_own_restrictions(launch, project, server):
+    ids = []
+    for flags in (["--read-only"], []):
+        tty = launch("Hello.", flags=flags)
+        tty.enter("hi")
+        tty.rest("Hello.")
+        tty.send(CTRL_D)
+        assert tty.exit_code() == 0
+        ids.append(tty.text.split()[-1])
+    tty = launch()
+    for session, last in zip(ids, ("One.", "Two."), strict=True):
+        server.replies += call("write", path=last, content="x"), last
+        tty.enter(f"/resume {session}", then=f"This is session {session}")
+        tty.enter("go")
+        tty.rest(f"\n{last}")
+    assert [path.name for path in project.glob("*.")] == ["Two."]
+    assert "keeps --read-only" in tty.text and "Earlier in that session" in tty.text
+
+
+def test_undo_does_not_take_back_the_cost(launch):
+    tty = launch("Hello.", flags=["-m", "openai/gpt-4o"], ready="gpt-4o")
+    tty.enter("hi", then="$0.0")
+    tty.enter("/undo", then="─ 0/128k")
+    assert "$0.0" in tty.text.splitlines()[-1]

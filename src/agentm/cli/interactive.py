@@ -3,8 +3,9 @@
 import asyncio
 from contextlib import suppress
 
-from agentm.cli.console import tell, with_trust
+from agentm.cli.console import tell
 from agentm.cli.resuming import resume_command
+from agentm.cli.starting import start_with_trust
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.home import agentm_home
 from agentm.terminal.client import Terminal
@@ -13,7 +14,7 @@ from agentm.terminal.settings import read_settings
 
 
 def interact(config: AgentSessionConfig, *, yes: bool) -> int:
-    backend = LocalBackend(config, yes=yes, with_trust=with_trust)
+    backend = LocalBackend(config, yes=yes, with_trust=start_with_trust)
     code = asyncio.run(Terminal(backend, read_settings(agentm_home())).run())
     if config.persist and backend.session and backend.session.messages:
         with suppress(OSError):  # the terminal may be gone

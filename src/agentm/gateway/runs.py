@@ -27,6 +27,8 @@ async def handle(chat: "Chat") -> RunResult:
     try:
         send = chat.hub.ledger.message(chat.channel, chat.name, chat.run[0].id)
         name, _ = parse_command(send.text)
+        if name == "stop":  # which took effect when it arrived, and takes no room on a full disk
+            return _answer("Stopped.")
         if name != "new":  # which opens nothing, since it is the way out of a damaged log
             session = await chat.opened()
             if not session.notes("chat"):  # by which memory outlasts a conversation
@@ -89,8 +91,6 @@ async def _run_command(chat: "Chat", name: str, send: Send) -> RunResult:
         return _failure(f"There is no command /{name} in this chat. {suggest(name, commands)}")
     if name == "help":
         return _answer("\n".join(f"/{each}: {about}" for each, about in sorted(commands.items())))
-    if name == "stop":  # which took effect when it arrived
-        return _answer("Stopped.")
     return await (_continue(session) if name == "continue" else _prompt(session, send))
 
 

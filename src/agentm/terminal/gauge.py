@@ -1,16 +1,16 @@
 """What a session has spent and how full its window is, at the cost of what is new in its log."""
 
+from agentm.core.abi.extension import Session
 from agentm.core.abi.messages import Usage
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.models.prices import context_window_of, cost_of, spending
 from agentm.core.lib.models.tokens import Meter, window_of
-from agentm.core.runtime.session import AgentSession
 
 
 class Gauge:
     """The figures are as of the latest `update`. `cost` is None if a price is unknown."""
 
-    def __init__(self, session: AgentSession) -> None:
+    def __init__(self, session: Session) -> None:
         self.usage = Usage()
         self.cost: float | None = 0.0
         self.context = 0
@@ -36,6 +36,6 @@ class Gauge:
 
     def _newly_spent(self) -> list[tuple[str, Usage]]:
         """On every branch, since taking back a prompt does not take back its bill."""
-        tree, first = self._session.log.tree, self._scanned
+        tree, first = self._session.tree, self._scanned
         self._scanned = len(tree)
         return list(spending(tree[first:]))

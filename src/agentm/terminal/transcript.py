@@ -139,6 +139,8 @@ class Transcript:
         return [[] for _ in range(self._settings.spacing if self._kind else 0)]
 
     def _open(self, opened: Opened) -> None:
+        if self.status.session and opened.tail:  # or its past would read as new input
+            self.say("Earlier in that session:", "hint")
         self._set_status(Status(opened.session))
         if opened.earlier:
             self.say(f"… {counted(opened.earlier, 'earlier message')}", "hint")

@@ -69,7 +69,7 @@ class _Memory:
         return self._read() or "Nothing is remembered yet."
 
     async def on_forget(self, words: str) -> str:
-        if words == "all":
+        if words.lower() == "all":
             async with named_lock(str(self._file)):
                 self._file.unlink(missing_ok=True)
             return "The memory is empty. /new also clears the conversation."
