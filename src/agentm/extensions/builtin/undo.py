@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 MANIFEST = ExtensionManifest(name="undo", version="0.1.0", provides_role=("undo",), opt_in=True)
 
+_STEPS = (Stop, Continue, UserMessage, AssistantMessage)  # what opens or ends a run
+
 
 class _Undo:
     def __init__(self, api: ExtensionAPI) -> None:
@@ -34,7 +36,10 @@ class _Undo:
             self._expected.add((event.session, event.call_id))
 
     async def on_entry(self, event: EntryEvent) -> None:
-        record = event.entry.record
+        entry, record = event.entry, event.entry.record
+        branched = entry.parent != entry.id - 1
+        if event.session == self._session.id and (branched or isinstance(record, _STEPS)):
+            vars(self).pop("_in_run", None)
         if not (self._expected and isinstance(record, CallStarted | ToolResult)):
             return
         if (call := (event.session, record.call_id)) not in self._expected:
@@ -42,11 +47,11 @@ class _Undo:
         if isinstance(record, ToolResult):
             self._expected.remove(call)
             await self._recorder.ended(call)
-        elif self._in_run():
+        elif self._in_run:
             await self._recorder.began(call)
 
     async def on_mutation(self, event: MutationEvent) -> None:
-        if self._in_run():
+        if self._in_run:
             await self._recorder.wrote(event)
 
     async def on_run_end(self, event: RunEndEvent) -> None:
@@ -69,10 +74,11 @@ class _Undo:
             user=session.ask if session.config.user else None,
         )
 
+    @cached_property
     def _in_run(self) -> bool:
         """A call between runs is the user's own, and belongs to no prompt."""
         for entry in reversed(self._session.entries):
-            if isinstance(entry.record, Stop | Continue | UserMessage | AssistantMessage):
+            if isinstance(entry.record, _STEPS):
                 return not isinstance(entry.record, Stop)
         return False
 
