@@ -8,6 +8,7 @@ from agentm.core.lib.guarding.approving import approver_for
 from agentm.testing import ScriptedModel, call
 from support.atoms import write_atom
 from support.command import agentm, write
+from support.server import Server
 
 FOOTER = """
 from msgspec import structs
@@ -152,6 +153,16 @@ async def test_notes_commands_refusals_and_failures_replay_as_they_were(record, 
     prompts = ("/plan", "go", "/plan", "more", "fails")
     session = await record(*atoms, script=script, prompts=prompts, approver=None)
     assert await again(session, *atoms) is None
+
+
+async def test_a_run_that_went_on_after_its_cap_replays(start, again, project):
+    caps = ("agentm.extensions.builtin.limits", {"max_turns": 1, "max_cost": 5})
+    with Server(call("ls"), "Done") as server:
+        config = {"provider": server.provider("openai", model="gpt-4o"), "scenario": "local"}
+        session = await start(extra_extensions=[caps], **config)
+        assert (await session.prompt("go")).reason == "limit"
+        assert (await session.resume()).text == "Done"
+    assert await again(session, caps) is None
 
 
 async def test_a_compacted_session_replays(record, again, project):

@@ -87,7 +87,10 @@ class _Replay(AgentSession):
         return {name: structs.replace(t, run=self._recall) for name, t in super().tools.items()}
 
     def resolve_model(self, name: str) -> Model:
-        return super().resolve_model("dry/none")
+        """Under the name of the one that answered, so that a cap on cost knows its price."""
+        dry = super().resolve_model("dry/none")
+        provider, _, model = (self._reply.model if self._reply else "").partition("/")
+        return structs.replace(dry, provider=provider, model=model) if model else dry
 
     async def send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         if self._reply is None:
@@ -187,6 +190,8 @@ class _Replay(AgentSession):
             raise DifferenceError(what, ", ".join(sorted(gone)), "")
 
     async def _decide(self, action: Continue | Stop) -> None:
+        if self.log.branch.stop and isinstance(action, Continue):  # a failed run was resumed
+            await self.bus.publish(RunStartEvent(self.id))
         imposed = isinstance(action, Stop) and action.reason in ("interrupted", "error", "limit")
         if imposed or not self.log.branch.turn:  # by the user, a server or the clock
             await self.append(action)

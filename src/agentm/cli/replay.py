@@ -53,7 +53,7 @@ def main(
     async def attempt(trust: bool | None) -> Difference | None:
         config = options.stack_config(scenario, extension, trust, tools, allow, read_only, *shaped)
         atoms = () if reset_atoms else stored.header.atoms
-        # A cap counts time and money, which a replay does not spend.
+        # A cap starts anew after a crash, of which the log has no mark.
         atoms = tuple(atom for atom in atoms if not atom.flag.startswith("--max-"))
         kept = Kept(None if scenario else stored.header.scenario, atoms)
         if _may_run(kept, path, trust):
