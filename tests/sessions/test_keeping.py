@@ -76,7 +76,15 @@ async def test_a_kept_atom_that_is_gone_stops_the_start(offer, project):
     assert "bash" in await offer(reset_atoms=True)
 
 
-@pytest.mark.parametrize("config", [{"api_key": "hunter2"}, {"url": "pg://me:hunter2@db"}, None])
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"api_key": "hunter2"},
+        {"url": "pg://me:hunter2@db"},
+        {"servers": [{"url": "host=db password=hunter2"}]},
+        None,
+    ],
+)
 async def test_a_secret_or_an_object_is_not_logged_and_must_be_given_again(
     offer, project, home, config
 ):

@@ -1,8 +1,6 @@
 """What a config resolves to: the stack, the tools and the prompt."""
 
 import os
-import re
-from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -12,11 +10,11 @@ from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
 from agentm.core.lib.json import encode, plain
 from agentm.core.lib.models.tokens import estimate_tokens
+from agentm.core.lib.reading.configs import without_secrets
 from agentm.core.runtime.loop import build_request
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.loader import compile_plan
 
-_SECRET = re.compile(r"(key|token|secret|password|authorization|dsn)$", re.IGNORECASE)
 _SOURCES = {"floor": "floor", "layered": "layered on every scenario", "-e": "stacked with -e"}
 
 
@@ -87,7 +85,7 @@ def _atom_views(session: AgentSession, plan: Plan) -> tuple[list[AtomView], dict
                 guard=manifest.guard,
                 file=atom.file,
                 why=_why(atom),
-                config=_without_secrets(plain(atom.spec.config)),
+                config=without_secrets(plain(atom.spec.config)),
                 registers=list(dict.fromkeys(registers)),
                 overrides=overrides,
             )
@@ -101,10 +99,3 @@ def _why(atom: Atom) -> str:
     if origin.line:
         why = f"declared at {os.path.join(*origin.file.split(os.sep)[-2:])}:{origin.line}"
     return f"{why}, moved ahead of {atom.moved_for}, which requires it" if atom.moved_for else why
-
-
-def _without_secrets(value: Any, key: str = "") -> Any:
-    """Configs are shown as written, so `${VAR}` gives nothing away; a literal key would."""
-    if isinstance(value, Mapping):
-        return {name: _without_secrets(item, name) for name, item in value.items()}
-    return "***" if isinstance(value, str) and _SECRET.search(key) and "${" not in value else value

@@ -5,7 +5,6 @@ note each later one.
 """
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -15,15 +14,13 @@ from msgspec import Struct, structs
 from agentm.core.abi.entries import Entry, Header, KeptAtom, Note
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import AgentSessionConfig, AtomLike, AtomSpec, Origin, Plan
-from agentm.core.lib.json import encode, plain
+from agentm.core.lib.json import encode
+from agentm.core.lib.reading.configs import without_secrets
 
 TOPIC = "kept"
 
 _KEPT = ", kept by the session (--reset-atoms drops it)"
 _LARGEST_CONFIG = 100_000  # bytes
-_SECRET = (
-    r'(?i)(api.?key|token|secret|pass(word|wd)|authorization|_key)":"|://[^/"@]*:[^/"]*@|password='
-)
 
 
 class Kept(Struct, frozen=True):
@@ -117,11 +114,11 @@ def _name(module: str | os.PathLike[str], cwd: Path) -> str:
 def _loggable(config: Mapping[str, object]) -> dict[str, object] | None:
     """The config, unless it has a secret or would not come back from the log as it is."""
     try:
-        text = msgspec.json.encode(config, enc_hook=os.fspath).decode()
+        text = msgspec.json.encode(config, enc_hook=os.fspath)
     except (TypeError, ValueError):
         return None
-    unfit = len(text) > _LARGEST_CONFIG or (config and re.search(_SECRET, text))
-    return None if unfit else plain(config)
+    logged: dict[str, object] = msgspec.json.decode(text)
+    return logged if len(text) <= _LARGEST_CONFIG and without_secrets(logged) == logged else None
 
 
 def _spec(atom: KeptAtom) -> AtomSpec:
