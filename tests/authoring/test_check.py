@@ -64,7 +64,6 @@ async def test_a_sound_guard_passes(check, project, body):
     [
         ("atom/guard.py", "project/.agentm/atoms"),
         ("atoms/mine/guard.py", "project/.agentm/atoms/guard.py"),
-        ("skills/release.md", "project/.agentm/skills/release/SKILL.md"),
         ("scenarios/mine.yaml", "project/.agentm/scenarios/mine/manifest.yaml"),
         ("scenarios/mine/scenario.yml", "project/.agentm/scenarios/mine/manifest.yaml"),
         ("config.toml", "home/config.toml"),

@@ -138,6 +138,28 @@ def test_resume_restores_the_conversation_the_scenario_the_model_and_the_folder(
     assert said(server, "user") == ["one", "two"]
 
 
+def test_paths_are_those_of_the_folder_where_a_resume_is_typed(run, home, tmp_path):
+    run("one", script=["A"])
+    write(tmp_path / "tiny/manifest.yaml", "extensions: [tool_ls]")
+    write(tmp_path / "schema.json", '{"type": "integer"}')
+    write_atom(tmp_path, "mine")
+    flags = ("-s", "./tiny", "-e", "mine.py", "--output-schema", "schema.json")
+    (log,) = home.glob("sessions/*.jsonl")
+    done = run("two", "-r", log.stem, *flags, script=["2"], cwd=tmp_path)
+    assert done.stdout == "2\n", done.stderr
+
+
+def test_an_empty_option_does_not_mean_the_default(run, server):
+    done = run("go", "--scenario", "")
+    assert (done.returncode, server.requests, "it is empty" in done.stderr) == (2, [], True)
+
+
+def test_a_pipe_gets_utf8_in_any_locale(run):
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert run("go", script=["café"], env=env).stdout == "café\n"
+    assert "café" in run("sessions", "export", env=env).stdout
+
+
 def test_a_start_warns_of_a_guard_that_would_refuse_nothing(run, project):
     body = "api.bus.subscribe(ToolCallEvent, lambda e: Deny('no') if e.name == 'Bash' else None)"
     done = run("go", "-e", write_atom(project, "guard", body), script=["Ok"])

@@ -95,7 +95,7 @@ async def test_a_type_holds_for_one_run(start, kind, wrong, right, value):
         ('{"properties": {"a": {"$ref": "#/$defs/gone"}}}', "points at nothing"),
         ('{"$ref": "other.json"}', "points at nothing"),
         ('{"name": "x", "schema": {"type": "object"}}', "would accept anything"),
-        ('{"type": ', "truncated"),
+        ('{"type": ', "1: broken JSON"),
         ("[]", "is an object"),
         ('{"not":' * 400 + "{}" + "}" * 400, "too deep"),
     ],

@@ -25,10 +25,6 @@ def _moves_in(root: Path) -> Iterator[tuple[Path, Path]]:
     for file in root.glob("atoms/[!._]*/[!._]*.py"):
         if b"MANIFEST" in file.read_bytes():
             yield file, root / "atoms" / file.name
-    for file in root.glob("skills/*.md"):
-        if file.stem.lower() != "readme":
-            folder = "NAME" if file.stem.lower() == "skill" else file.stem
-            yield file, root / "skills" / folder / "SKILL.md"
     for file in root.glob("scenarios/*.y*ml"):
         folder = "NAME" if file.stem == "manifest" else file.stem
         yield file, root / "scenarios" / folder / "manifest.yaml"

@@ -1,6 +1,7 @@
 """The `agentm` command. Each subcommand is a module with a typer `app`, imported when called."""
 
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -40,6 +41,9 @@ def launch(module: str, program: str, arguments: list[str]) -> NoReturn:
     """Run a module's `app`, and turn whatever ends it into a message and an exit code."""
     # Start-up makes many objects and little garbage, so frequent collections only slow it.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe gets UTF-8, whatever the locale
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     debug = "--debug" in arguments
     try:
         import_module(module).app([word for word in arguments if word != "--debug"], program)

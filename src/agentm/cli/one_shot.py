@@ -86,8 +86,8 @@ async def run_once(session: AgentSession, prompt: UserMessage | None, *, print_a
 def _print_answer(text: str) -> None:
     if sys.stdout.isatty():
         say(text.removesuffix("\n"))
-    else:  # a pipe gets the exact text, whatever the locale
-        sys.stdout.buffer.write(text.removesuffix("\n").encode() + b"\n")
+    else:  # a pipe gets the exact text
+        print(text.removesuffix("\n"))
 
 
 def _explain(session: AgentSession, result: RunResult) -> None:

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -12,15 +13,29 @@ DEFAULT_SCENARIO = "local"
 # A resumed session keeps no grant and no form of answer, and logs its agent for itself.
 _ONCE = ("--allow", "--output-schema", "--agent")
 
+
+def _not_empty(value: str | list[str] | None) -> str | list[str] | None:
+    """With its variable unset, `-s "$SANDBOX"` must not mean the default."""
+    if "" in (value if isinstance(value, list) else [value]):
+        raise typer.BadParameter("it is empty")
+    return value
+
+
+_filled = partial(typer.Option, callback=_not_empty)
+
+
 Scenario = Annotated[
     str | None,
-    typer.Option(
-        "--scenario", "-s", metavar="NAME|PATH", help="The stack of atoms. [default: local]"
+    _filled(
+        "--scenario",
+        "-s",
+        metavar="NAME|PATH",
+        help="The stack of atoms. [default: local]",
     ),
 ]
 Extensions = Annotated[
     list[str] | None,
-    typer.Option(
+    _filled(
         "--extension",
         "-e",
         metavar="ATOM[:JSON]",
@@ -29,7 +44,7 @@ Extensions = Annotated[
 ]
 ModelName = Annotated[
     str | None,
-    typer.Option("--model", "-m", metavar="NAME", help="A profile, or provider/model."),
+    _filled("--model", "-m", metavar="NAME", help="A profile, or provider/model."),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Approve whatever would be asked.")]
 Trust = Annotated[
@@ -48,9 +63,10 @@ ResetAtoms = Annotated[
     bool,
     typer.Option("--reset-atoms", help="Resume without the -e, restrictions and caps of before."),
 ]
-Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Act as this agent.")]
+Agent = Annotated[str | None, _filled(metavar="NAME", help="Act as this agent.")]
 OutputSchema = Annotated[
-    str | None, typer.Option(metavar="FILE", help="Answer in JSON that fits this schema.")
+    str | None,
+    _filled(metavar="FILE", help="Answer in JSON that fits this schema."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

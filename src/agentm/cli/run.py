@@ -93,6 +93,8 @@ def run(
     )
     if no_extensions and (scenario or config.extra_extensions):
         console.tell("warning: --no-extensions sets aside the scenario and every atom")
+    if resume is not None and latest:
+        raise ConfigError("give --resume or --continue, not both")
     if resume is not None or latest:
         config = resuming(config, resume)
     elif reset_atoms:

@@ -32,6 +32,8 @@ from agentm.core.lib.storing.session_files import (
 
 app = options.new_app()
 
+_USUAL_LIMIT = 30
+
 Everywhere = Annotated[bool, typer.Option("--all", "-a", help="Of every folder, not only this.")]
 Limit = Annotated[int, typer.Option("--limit", "-n", min=0, help="The most to show; 0 is all.")]
 SessionId = Annotated[
@@ -56,12 +58,12 @@ def _row(path: Path, header: Header, text: str, turn: int | None = None) -> _Row
 def list_sessions(
     context: typer.Context,
     everywhere: Everywhere = False,
-    limit: Limit = 30,
+    limit: Limit = _USUAL_LIMIT,
     as_json: options.AsJson = False,
 ) -> None:
     """List this folder's sessions, the latest first. `agentm --resume ID` goes on with one."""
     if context.invoked_subcommand:
-        if everywhere or as_json:
+        if everywhere or as_json or limit != _USUAL_LIMIT:
             raise ConfigError(f"put the options after `{context.invoked_subcommand}`")
         return
     rows = (_row(path, header, first_prompt(path)) for path, header in _sessions(everywhere))
@@ -76,7 +78,7 @@ app.command("list", hidden=True)(list_sessions)
 def search(
     words: Annotated[list[str], typer.Argument(metavar="WORD...")],
     everywhere: Everywhere = False,
-    limit: Limit = 30,
+    limit: Limit = _USUAL_LIMIT,
     as_json: options.AsJson = False,
 ) -> None:
     """Find the sessions that have a message with all these words, in any letter case."""

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, Struct
 
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.events import DecideTurnActionEvent, InputEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.lib.reading.documents import parse_yaml, read_text
+from agentm.core.lib.reading.json_files import read_json
 from agentm.core.lib.structured import CORRECTIONS, Expectation, shape_of
 
 
@@ -46,12 +46,8 @@ def install(api: ExtensionAPI, config: Config) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    try:
-        is_yaml = path.suffix.lower() in (".yaml", ".yml")
-        schema = parse_yaml(text, str(path)).value if is_yaml else msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ConfigError(Problem(str(error), str(path))) from None
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    schema = parse_yaml(read_text(path), str(path)).value if is_yaml else read_json(path)
     if not isinstance(schema, dict):
         fix = 'Such as: {"type": "array", "items": {"type": "string"}}'
         raise ConfigError(Problem("a JSON Schema is an object", str(path), fix=fix))
