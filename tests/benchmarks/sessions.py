@@ -1,4 +1,4 @@
-"""Times listing, resuming and undo: in tests/, `python -m benchmarks.sessions [PART...]`."""
+"""Times sessions and authoring: in tests/, `python -m benchmarks.sessions [PART...]`."""
 
 import asyncio
 import os
@@ -14,11 +14,26 @@ from agentm.core.abi.messages import Text, ToolCall, ToolResult
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.runtime.session import AgentSession
 from agentm.testing import ScriptedModel, atom, call
-from support.command import agentm
+from support.command import agentm, write
 from support.logs import builtin, said, store, user
 from support.server import Server
 
 PAGE = ("x" * 63 + "\n") * 64
+ATOM = '''
+from agentm.core.abi.events import Deny, ToolCallEvent
+from agentm.core.abi.extension import ExtensionManifest
+
+MANIFEST = ExtensionManifest(name="atom_{n}", version="0.1.0", requires={requires})
+
+
+def install(api, config):
+    @api.register_tool
+    def tool_{n}(text: str, times: int = 1) -> str:
+        """Repeat a text."""
+        return text * times
+
+    api.bus.subscribe(ToolCallEvent, lambda event: Deny("no") if event.name == "tool_{n}" else None)
+'''
 
 
 @contextmanager
@@ -58,9 +73,42 @@ def resuming(home, project):
         if number % 100 == 99:
             records.append(Compacted((user("Notes."),), 201))
     path = store(home, "large", project, [*records, *turn(-1), said("Done."), Stop()])
-    label = f"Resume a session of {path.stat().st_size // 10**6} MB, and get a reply"
-    with Server("Yes.") as server:
-        command(label, "-r", "large", "-p", "Still there?", cwd=project, env=server.env())
+    size = f"A session of {path.stat().st_size // 10**6} MB"
+    command(f"{size}: search", "sessions", "search", "done", cwd=project)
+    command(f"{size}: export", "sessions", "export", cwd=project)
+    command(f"{size}: fork", "sessions", "fork", cwd=project)
+    with Server("Yes.", "Read.") as server:
+        options = {"cwd": project, "env": server.env()}
+        command(f"{size}: resume, and get a reply", "-r", "large", "-p", "There?", **options)
+        command("A prompt of 10 MB on standard input", stdin=PAGE * 2_442, **options)
+
+
+def running(home, project):
+    async def record(turns):
+        def reply(request):
+            model.requests.clear()
+            model.replies.append(reply)
+            return next(reads) if request.tools else "Notes."
+
+        reads = iter([*[call("read", path="page")] * turns, "Done."])
+        model = ScriptedModel(reply, context_window=200_000)
+        config = AgentSessionConfig(cwd=project, scenario="local", provider=model, persist=True)
+        async with AgentSession(config) as session:
+            with timed(f"{turns:,} turns, compacted to fit 200,000 tokens"):
+                assert (await session.prompt("Go")).text == "Done."
+            assert session.notes("compaction")
+
+    write(project / "page", PAGE)
+    asyncio.run(record(10_000))
+    command("Replay them", "replay", cwd=project)
+
+
+def authoring(home, project):
+    for n in range(500):  # one long chain of requirements
+        requires = (f"atom_{n + 1}",) if n < 499 else ()
+        write(home / f"atoms/atom_{n}.py", ATOM.format(n=n, requires=requires))
+    for name in ("check", "explain", "list-extensions"):
+        command(f"500 atoms of one's own: `{name}`", name, cwd=project)
 
 
 def undoing(home, project):
@@ -105,7 +153,7 @@ async def approve(call, asks):
 
 def main(*parts):
     print("| | Seconds | CPU seconds |\n|---|---|---|")
-    for part in (listing, resuming, undoing):
+    for part in (listing, resuming, running, undoing, authoring):
         if part.__name__ in parts or not parts:
             with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as project:
                 os.environ["AGENTM_HOME"] = home
