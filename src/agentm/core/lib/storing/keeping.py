@@ -5,6 +5,7 @@ note each later one.
 """
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from agentm.core.abi.session_config import AgentSessionConfig, AtomLike, AtomSpe
 from agentm.core.lib.json import encode
 from agentm.core.lib.reading.configs import without_secrets
 
-TOPIC = "kept"
+TOPIC = "kept_stack"
 
 _KEPT = ", kept by the session (--reset-atoms drops it)"
 _LARGEST_CONFIG = 100_000  # bytes
@@ -133,4 +134,4 @@ def _as_typed(spec: AtomSpec) -> str:
     if (flag := spec.origin.file.removesuffix(_KEPT)) == "-e":
         return f"-e {spec.module}"
     values = (",".join(v) if isinstance(v, list) else str(v) for v in spec.config.values())
-    return " ".join((flag, *values))
+    return shlex.join((flag, *values))

@@ -12,12 +12,14 @@ from agentm.core.abi.messages import UserMessage, well_formed
 from agentm.core.abi.ports import Question, User
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.printable import one_line
+from agentm.core.lib.storing import keeping
 from agentm.core.lib.undoing.restore import fetch, restore, version_of
 from agentm.core.lib.undoing.store import TOPIC, Step, Store, Version
 from agentm.core.lib.undoing.trail import Trail
 
 _TYPED = ("user", "skill")  # the sources of input that a person gave
-_SPENT = ("undone", "compaction")  # notes about the conversation that is taken back
+# Notes on the conversation that is taken back, and one that is read from every branch.
+_NOT_SETTINGS = ("undone", "compaction", keeping.TOPIC)
 _MOST_LISTED = 20
 
 
@@ -59,10 +61,13 @@ def _settings_since_the_run(records: Sequence[Record]) -> list[Record]:
     """What commands such as /plan and /agent have noted. Dropping it could lift a restriction."""
     since: list[Record] = []
     for record in reversed(records):
-        if isinstance(record, Stop):
-            return since[::-1]
-        if isinstance(record, Note | ModelChoice) and getattr(record, "topic", "") not in _SPENT:
-            since.append(record)
+        match record:
+            case Stop():
+                return since[::-1]
+            case Note(topic) if topic in _NOT_SETTINGS:
+                pass
+            case Note() | ModelChoice():
+                since.append(record)
     return []
 
 
@@ -91,17 +96,18 @@ def _start_of_last_run(branch: Sequence[Entry]) -> int | None:
 async def _spared(paths: set[Path], store: Store, user: User) -> set[Path]:
     """Those that the user wants left as they are."""
 
-    async def second_of(text: str, detail: str, *choices: str) -> bool:
-        if (answer := await user(Question(text, detail, choices))) not in choices:
+    async def declines(text: str, detail: str, otherwise: str) -> bool:
+        """Any answer but these two calls the undo off."""
+        answer = await user(Question(text, detail, ("Yes", otherwise)))
+        if answer not in ("Yes", otherwise):
             raise AgentmError("Nothing was undone.")
-        return answer == choices[1]
+        return answer == otherwise
 
-    text = "These changed while a command ran. Did you edit any of them yourself in that time?"
+    text = "These changed while a command ran, so your own edit may be among them. Take all back?"
     listing = "\n".join(_listed(paths, store, "{}"))
-    if not (paths and await second_of(text, listing, "No, take them back", "Yes, ask about each")):
+    if not (paths and await declines(text, listing, "No, ask about each")):
         return set()
-    choices = ("Take it back", "Leave it as it is")
-    return {path for path in sorted(paths) if await second_of(_name(path, store), "", *choices)}
+    return {p for p in sorted(paths) if await declines(f"Take back {_name(p, store)}?", "", "No")}
 
 
 def _sort_out(trail: Trail) -> tuple[dict[Path, Version], list[Path]]:
