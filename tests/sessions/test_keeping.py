@@ -41,6 +41,15 @@ async def test_atoms_are_kept_until_they_are_replaced_or_reset(offer):
     assert "bash" in await offer()
 
 
+async def test_a_child_that_is_resumed_alone_has_its_roots_atoms(start, offer):
+    config = {"scenario": "local", "extra_extensions": [READ_ONLY], "persist": True}
+    root = await start(script=["Ok"], **config)
+    await (child := await root.spawn()).prompt("go")
+    await root.shutdown()
+    offer.id = child.id
+    assert "write" not in await offer()
+
+
 async def test_the_latest_scenario_is_kept(offer, project):
     write_scenario(project, "one", "extensions: [tool_ls]")
     write_scenario(project, "two", "extensions: [tool_read]")

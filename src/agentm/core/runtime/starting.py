@@ -71,7 +71,7 @@ def _header(session: "AgentSession") -> Header:
         scenario=session.plan.scenario,
         parent=session.parent.id if session.parent else None,
         guest=session.config.guest,
-        atoms=atoms_to_keep(session.config, session.plan),
+        atoms=atoms_to_keep(session.root.config, session.root.plan),  # a child may go on alone
     )
 
 
