@@ -7,6 +7,7 @@ from agentm.core.abi.ports import Model
 from agentm.core.abi.session_config import Environment
 from agentm.core.lib.models import clouds
 from agentm.core.lib.models.profiles import complete
+from agentm.core.lib.wire.errors import stream_error
 from support.command import agentm, write
 from support.server import KEY
 
@@ -104,3 +105,8 @@ def test_bedrock_gets_one_kind_of_credential(project, monkeypatch, variables, ch
 def test_a_cloud_that_is_not_set_up_is_a_usage_error(project):
     done = agentm("-p", "go", "--model", "azure/x", cwd=project)
     assert (done.returncode, "set AZURE_OPENAI_ENDPOINT" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("kind", "status"), [("validationException", 400), ("throttling", 429)])
+def test_bedrocks_errors_in_mid_stream(kind, status):
+    assert stream_error({"type": "error", "error": {"type": kind, "message": "."}}).status == status

@@ -48,6 +48,20 @@ async def test_an_effort_that_is_refused_gives_way_to_the_nearest(talk, seen, wi
 
 
 @pytest.mark.parametrize(
+    "complaint",
+    [
+        """invalid reasoning value: 'minimal' (must be "high", "medium", "low", or "none")""",
+        "Input should be 'low', 'medium' or 'high', 'input': 'minimal'",
+        "Invalid reasoning_effort: minimal. Valid values are: high, low, medium, none",
+    ],
+    ids=["ollama", "vllm", "gemini"],
+)
+async def test_other_servers_list_their_efforts_in_other_words(talk, complaint):
+    _, server = await talk(Failure(400, complaint), "done", thinking="minimal")
+    assert server.requests[1].body["reasoning_effort"] == "low"
+
+
+@pytest.mark.parametrize(
     ("complaint", "expected", "warned"),
     [
         (
@@ -100,3 +114,19 @@ async def test_deepseek_has_a_switch_for_thinking(talk):
     _, server = await talk("ok", provider="deepseek", thinking="off")
     body = server.requests[0].body
     assert (body["thinking"], "reasoning_effort" in body) == ({"type": "disabled"}, False)
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    ["max_tokens must be less than or equal to 4096", "The maximum context length is 8192 tokens"],
+)
+async def test_nvidia_is_asked_for_a_long_reply_unless_it_objects(talk, complaint):
+    result, server = await talk(Failure(400, complaint), call("read"), "done", provider="nvidia")
+    asked = [request.body.get("max_tokens") for request in server.requests]
+    assert (result.text, asked) == ("done", [16_384, None, None])
+
+
+async def test_a_gemini_that_refuses_a_level_goes_on_with_its_own(talk, seen):
+    refusal = Failure(400, "Thinking level MINIMAL is not supported for this model.")
+    result, _ = await talk(refusal, "done", provider="gemini", thinking="minimal")
+    assert (result.text, "reasoning_effort" in seen.warnings[0]) == ("done", True)

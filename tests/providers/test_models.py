@@ -109,6 +109,20 @@ async def test_other_names(start, env, name, meant):
     assert f"{model.provider}/{model.model}" == meant
 
 
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("0.0.0.0", "http://127.0.0.1:11434/v1"),
+        (":8000", "http://127.0.0.1:8000/v1"),
+        ("gpu.invalid", "http://gpu.invalid:11434/v1"),
+        ("https://gpu.invalid/", "https://gpu.invalid/v1"),
+    ],
+)
+async def test_ollamas_own_variable(chosen, env, host, url):
+    env(OLLAMA_HOST=host)
+    assert (await chosen(model="ollama/m")).base_url == url
+
+
 async def test_a_selector_gets_the_models_that_are_ready(connect, home, env):
     write(home / "config.toml", SPEC)
     env(ANTHROPIC_API_KEY="a")

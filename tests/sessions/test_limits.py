@@ -38,7 +38,7 @@ def TOOLS(api):  # noqa: N802
         return (await api.session.complete(request)).text
 
 
-@pytest.mark.parametrize("cap", [{"max_turns": 3}, {"max_tokens": 3100}])
+@pytest.mark.parametrize("cap", [{"max_turns": 3}, {"max_tokens": 3040}])
 @pytest.mark.parametrize("first", ["look", "child", "aside"])
 async def test_a_cap_binds_the_whole_tree_and_starts_again_with_each_run(start, cap, first):
     blocks = [call(first), *[call("look")] * 3, Text("Done.")]

@@ -30,12 +30,57 @@ def llama_server(name, window, *options):
     url = f"http://127.0.0.1:{port}"
     with subprocess.Popen([*command, *options], stderr=subprocess.DEVNULL) as server:
         try:
-            while True:
-                assert server.poll() is None, "llama-server ended"
-                with suppress(httpx2.TransportError):
-                    if httpx2.get(f"{url}/health", trust_env=False).is_success:
-                        break
-                time.sleep(0.1)
+            _wait_for(server, f"{url}/health")
             yield url
         finally:
             server.kill()
+
+
+# Its worked examples are what make the smallest model call a tool.
+_MODELFILE = """\
+FROM %s
+PARAMETER temperature 0
+PARAMETER num_thread 1
+PARAMETER num_predict 40
+PARAMETER stop <|im_end|>
+TEMPLATE \"\"\"{{ if .Tools }}<|im_start|>user
+Read a.py<|im_end|>
+<|im_start|>assistant
+<tool_call>{"name": "read", "arguments": {"path": "a.py"}}</tool_call><|im_end|>
+<|im_start|>user
+Read b.md<|im_end|>
+<|im_start|>assistant
+<tool_call>{"name": "read", "arguments": {"path": "b.md"}}</tool_call><|im_end|>
+{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ if .ToolCalls }}<tool_call>{{ range .ToolCalls }}\
+{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}\
+{{ end }}</tool_call>{{ end }}<|im_end|>
+{{ end }}<|im_start|>assistant
+\"\"\"
+"""
+
+
+@contextmanager
+def ollama(name, window, home):
+    """The `host:port` of an Ollama that is ready, and has this model as `small`."""
+    host = f"127.0.0.1:{free_port()}"
+    env = {"HOME": str(home), "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1"}
+    env["OLLAMA_CONTEXT_LENGTH"] = str(window)
+    (home / "Modelfile").write_text(_MODELFILE % fetched(name))
+    quiet = {"env": env, "cwd": home, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([program("ollama"), "serve"], **quiet) as server:
+        try:
+            _wait_for(server, f"http://{host}/api/version")
+            subprocess.run([program("ollama"), "create", "small"], check=True, **quiet)
+            yield host
+        finally:
+            server.terminate()  # so that it ends its runner
+
+
+def _wait_for(server, url):
+    while True:
+        assert server.poll() is None, f"{server.args[0]} ended"
+        with suppress(httpx2.TransportError):
+            if httpx2.get(url, trust_env=False).is_success:
+                return
+        time.sleep(0.1)

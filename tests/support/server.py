@@ -60,6 +60,7 @@ class Server:
     def __init__(self, *replies, context_window=None, certificate=None):
         self.replies = deque(replies)
         self.requests = []
+        self.pages = {}  # the JSON for a GET of each path
         self.refused = []  # why each invalid request was refused
         self.context_window = context_window  # in tokens of four bytes
         self.closing = threading.Event()
@@ -152,6 +153,10 @@ class _Handler(BaseHTTPRequestHandler):
         request = Received(wire, self.path, headers, raw, self.client_address[1])
         reply = self.server.script.answer(request)
         self.fail(reply) if isinstance(reply, Failure) else self.stream(reply)
+
+    def do_GET(self):
+        page = self.server.script.pages.get(self.path)
+        self.fail(Failure(200 if page else 404, page or b""))
 
     def begin(self, status, headers):
         self.send_response(status)

@@ -22,9 +22,8 @@ from agentm.core.abi.events import (
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import AssistantMessage, Request, Usage
 from agentm.core.abi.ports import OnDelta, StreamFn
-from agentm.core.lib.history import Growth
 from agentm.core.lib.models.budget import Budget, CapError, reached
-from agentm.core.lib.models.tokens import longest_reply, message_tokens, setup_tokens
+from agentm.core.lib.models.tokens import RequestSize, longest_reply, message_tokens, setup_tokens
 
 
 class Config(Struct, frozen=True):
@@ -117,7 +116,7 @@ class _Sender:
 
     def __init__(self, api: ExtensionAPI, ledger: _Ledger) -> None:
         self._api, self._ledger = api, ledger
-        self._growth, self._known = Growth(), 0  # the tokens in the last request's messages
+        self._size = RequestSize()
         self._bounded = False  # was the last reply's length bounded by the cap?
 
     async def join_tree(self) -> None:
@@ -135,10 +134,9 @@ class _Sender:
         ledger = self._ledger
         if ledger.budget.held_here:  # asked from inside a request, it would wait for that one
             return await send(request, on_delta)
-        fixed, sent = setup_tokens(request), self._measure(request)
         model = self._api.session.resolve_model(request.model)
-        longest = request.max_tokens or longest_reply(model)
-        async with ledger.budget.hold(ledger.priced_as(request), fixed + sent, longest) as allowed:
+        sent, longest = self._size.of(request), request.max_tokens or longest_reply(model)
+        async with ledger.budget.hold(ledger.priced_as(request), sent, longest) as allowed:
             if allowed == longest:
                 reply = await send(request, on_delta)
             else:
@@ -146,14 +144,8 @@ class _Sender:
             ledger.charge(request, reply)
         ledger.prepaid.append(reply.usage)
         self._bounded = allowed < longest
-        self._known = max(sent, reply.usage.input - fixed)
+        self._size.correct(reply.usage.input)
         return reply
-
-    def _measure(self, request: Request) -> int:
-        """The server's count of the request that this one extends, and an estimate of the rest."""
-        known = self._growth.unchanged(request.messages)
-        self._known = (self._known if known else 0) + message_tokens(*request.messages[known:])
-        return self._known
 
     def own_up_to_cut(self, event: DecideTurnActionEvent) -> Stop | None:
         if self._bounded and event.reply.stop_reason == "length" and not event.results:

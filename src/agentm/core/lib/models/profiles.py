@@ -37,7 +37,7 @@ def complete(model: Model, env: Environment) -> Model:
         return _checked(structs.replace(model, api_key=key))
     model = structs.replace(
         model,
-        base_url=model.base_url or env.endpoint(variable),
+        base_url=model.base_url or env.endpoint(variable) or _ollamas_host(provider, env),
         headers=ambient_headers(service.prefix, env) | model.headers,
     )
     return _checked(_with_credentials(model, service, env))
@@ -60,6 +60,16 @@ def has_anthropic_login(env: Environment) -> bool:
         return True
     folder = Path(env.endpoint("ANTHROPIC_CONFIG_DIR") or "~/.config/anthropic").expanduser()
     return (folder / "active_config").is_file() or (folder / "configs/default.json").is_file()
+
+
+def _ollamas_host(provider: str, env: Environment) -> str | None:
+    """OLLAMA_HOST, in which Ollama lets the scheme, the host and the port be left out."""
+    if provider != "ollama" or not (host := (env.endpoint("OLLAMA_HOST") or "").strip(" /")):
+        return None
+    if "://" not in host:
+        host = re.sub(r"^(0\.0\.0\.0|\[::\])?(?=:\d+$|$)", "127.0.0.1", host)
+        host = f"http://{host}" if re.search(r":\d+(/|$)", host) else f"http://{host}:11434"
+    return f"{host.removesuffix('/v1')}/v1"
 
 
 def _own_key(model: Model, env: Environment) -> str | None:

@@ -12,6 +12,7 @@ class Service(NamedTuple):
     prefix: str = ""  # of the variables PREFIX_BASE_URL and PREFIX_CUSTOM_HEADERS
     models: tuple[str, ...] = ()  # for a selector; the first is the default
     ids: str = ""  # a pattern for the bare model ids that are its own
+    max_tokens: int | None = None  # to ask for, if its own default cuts ordinary replies short
     local: bool = False  # needs no key
     sdk_class: str = ""  # the client that a cloud needs
 
@@ -47,6 +48,7 @@ SERVICES = {
         "https://integrate.api.nvidia.com/v1",
         ("NVIDIA_API_KEY", "API_KEY_NVIDIA"),
         "NVIDIA",
+        max_tokens=16_384,
     ),
     "ollama-cloud": Service(
         "chat", "https://ollama.com/v1", ("OLLAMA_API_KEY", "API_KEY_OLLAMA"), "OLLAMA_CLOUD"
@@ -56,7 +58,11 @@ SERVICES = {
         "chat", "http://127.0.0.1:8080/v1", ("LLAMA_API_KEY",), "LLAMA", local=True
     ),
     "lmstudio": Service(
-        "chat", "http://127.0.0.1:1234/v1", ("LMSTUDIO_API_KEY",), "LMSTUDIO", local=True
+        "chat",
+        "http://127.0.0.1:1234/v1",
+        ("LM_API_TOKEN", "LMSTUDIO_API_KEY"),
+        "LMSTUDIO",
+        local=True,
     ),
     "vllm": Service("chat", "http://127.0.0.1:8000/v1", ("VLLM_API_KEY",), "VLLM", local=True),
     "azure": Service("chat"),

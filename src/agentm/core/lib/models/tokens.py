@@ -61,9 +61,10 @@ def default_max_tokens(model: Model) -> int:
 
 def longest_reply(model: Model) -> int:
     """The most tokens that a request which names no length can get back."""
-    if model.max_tokens:
-        return model.max_tokens
-    if model.provider in SERVICES and SERVICES[model.provider].wire == "anthropic":
+    service = SERVICES.get(model.provider)
+    if named := model.max_tokens or (service and service.max_tokens):
+        return named
+    if service and service.wire == "anthropic":
         return default_max_tokens(model)
     return min(_LONGEST_REPLY, model.context_window or _LONGEST_REPLY)
 
@@ -93,6 +94,25 @@ async def learn_window(session: Session, tokens: int) -> None:
 
 def latest_setup(entries: Sequence[Entry]) -> Setup | None:
     return next((e.record for e in reversed(entries) if isinstance(e.record, Setup)), None)
+
+
+class RequestSize:
+    """Measures each of a series of requests, at the cost of what is new since the last."""
+
+    def __init__(self) -> None:
+        self._growth = Growth()
+        self._fixed = self._messages = 0
+
+    def of(self, request: Request) -> int:
+        known = self._growth.unchanged(request.messages)
+        new = message_tokens(*request.messages[known:])
+        self._fixed, self._messages = setup_tokens(request), (self._messages if known else 0) + new
+        return self._fixed + self._messages
+
+    def correct(self, counted: int) -> None:
+        """Take the server's count of the last request, if it gave one, in place of the estimate."""
+        if counted:
+            self._messages = counted - self._fixed
 
 
 class Meter:

@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING, Any, cast
 
 from agentm.core.abi.messages import AssistantMessage, Image, Request, Text, Thinking, ToolSpec
+from agentm.core.lib.models.services import SERVICES
 from agentm.core.lib.wire.chat_reader import ChatReader
 from agentm.core.lib.wire.efforts import effort_for
 from agentm.core.lib.wire.transcript import (
     CALL_IDS,
+    LONG_REPLY,
     Input,
     Wire,
     data_url,
@@ -28,7 +30,8 @@ _OBJECTIONS = {
     "prompt_cache_key": "prompt_cache_key",
     "cache_control": "cache_control",
     "reasoning beside tools": "set reasoning_effort to .none",
-    "reasoning_effort": "reasoning.effort|support (thinking|reasoning)|think value",
+    "reasoning_effort": "reasoning.effort|support (think|reason)ing|think(ing)? (value|level|mode)",
+    LONG_REPLY: "max_tokens",
     "the token limit's name": "max_completion_tokens",
     "unsigned calls": "missing.{0,20}thought_signature",
     "calls without reasoning": "missing .reasoning_content|reasoning_content.*(passed|missing)",
@@ -57,12 +60,14 @@ class Chat(Wire):
         level = request.thinking or model.thinking
         if request.tools and "reasoning beside tools" in self.concessions:
             level = "off"
+        most = request.max_tokens or model.max_tokens
+        if not most and model.provider in SERVICES and LONG_REPLY not in self.concessions:
+            most = SERVICES[model.provider].max_tokens
         fields = {
             "model": model.model,
             "stream": True,
             "stream_options": {"include_usage": True},
-            "max_completion_tokens" if new_name else "max_tokens": request.max_tokens
-            or model.max_tokens,
+            "max_completion_tokens" if new_name else "max_tokens": most,
             "reasoning_effort": effort_for(level, self.concessions),
             "prompt_cache_key": self.cache_key if official else None,
             "cache_control": {"type": "ephemeral"} if claude else None,

@@ -1,7 +1,7 @@
 """One session's dealings with one model: sending, and learning what its server will take."""
 
 import re
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from msgspec import structs
@@ -12,11 +12,12 @@ from agentm.core.abi.messages import AssistantMessage, Image, Request, Thinking,
 from agentm.core.abi.ports import Model, OnDelta
 from agentm.core.lib.models.profiles import NO_KEY
 from agentm.core.lib.models.services import WireName
+from agentm.core.lib.wire.cuts import CutCheck
 from agentm.core.lib.wire.efforts import ONLY
 from agentm.core.lib.wire.errors import UnreachableError
-from agentm.core.lib.wire.http import Connections
+from agentm.core.lib.wire.http import Sender, shared_connections
 from agentm.core.lib.wire.stream import read_reply
-from agentm.core.lib.wire.transcript import Wire
+from agentm.core.lib.wire.transcript import LONG_REPLY, Wire
 
 _IMAGES = r"image|\bvision|multi.?modal"
 _THOUGHTS = r"signature|encrypted.content|blocks.{0,60}cannot be modified|of type 'reasoning'"
@@ -27,12 +28,6 @@ _LOSSES = {  # the concessions that the user is told of
     "reasoning beside tools": "cannot both reason and call tools here; going on without reasoning",
     "thinking off": "always thinks; going on with the least effort",
 }
-_WINDOW_SETTINGS = {
-    "ollama": "OLLAMA_CONTEXT_LENGTH (num_ctx) where Ollama runs",
-    "lmstudio": "the model's Context Length in LM Studio",
-    "llamacpp": "llama-server's --ctx-size",
-    "vllm": "vLLM's --max-model-len",
-}
 
 
 class Client:
@@ -40,10 +35,10 @@ class Client:
         self.model = model
         self._api, self._wire_name = api, wire
         self._wire = _wire_class(wire)(model, api.session.id)
-        self._post: Callable[[bytes], AsyncGenerator[bytes]] | None = None
+        self._post: Sender | None = None
         self._successor: Client | None = None
         self._reached = False
-        self._told_of_cut = False
+        self._check_for_cut = CutCheck(api, model) if wire == "chat" else None
 
     async def send(self, request: Request, on_delta: OnDelta) -> AssistantMessage:
         """Raises `ProviderError`. Concessions to the server are kept only if they helped."""
@@ -72,7 +67,8 @@ class Client:
         for what in dict.fromkeys(conceded):
             if loss := f"{what}; using the nearest" if what.startswith(ONLY) else _LOSSES.get(what):
                 await self._api.warn(f"{wire.name} {loss}.")
-        await self._check_for_cut(request, len(body), reply.usage.input)
+        if self._check_for_cut:
+            await self._check_for_cut(request, len(body), reply.usage.input)
         return reply
 
     async def _on_responses(
@@ -93,7 +89,7 @@ class Client:
         self._successor = other
         return reply
 
-    async def _connect(self) -> Callable[[bytes], AsyncGenerator[bytes]]:
+    async def _connect(self) -> Sender:
         model, wire = self.model, self._wire
         if model.client == "sdk":
             from agentm.core.lib.wire.sdk import SdkConnection
@@ -104,7 +100,7 @@ class Client:
         else:
             base = urlsplit(model.base_url or "")
             url = base._replace(path=base.path.rstrip("/") + wire.path).geturl()
-            connections = await self._api.shared((Connections, url), lambda: Connections(url))
+            connections = await shared_connections(self._api, url)
             self._post = connections.sender(wire.headers() | model.headers)
         return self._post
 
@@ -112,11 +108,11 @@ class Client:
         self, request: Request, body: bytes, error: ProviderError
     ) -> tuple[str, bytes] | None:
         """What the server objects to, and the request without it."""
-        if error.overflow or error.status not in (400, 404, 415, 422, 500):
+        if error.status not in (400, 404, 415, 422, 500):
             return None
         wire = self._wire
         before = wire.concessions, wire.withheld
-        for what, concessions, withheld in self._remedies(request, str(error), error.retryable):
+        for what, concessions, withheld in self._remedies(request, error):
             wire.restart(wire.concessions | concessions, wire.withheld + withheld)
             if (mended := wire.body(request)) != body:
                 return what, mended
@@ -124,20 +120,22 @@ class Client:
         return None
 
     def _remedies(
-        self, request: Request, complaint: str, passing: bool
+        self, request: Request, error: ProviderError
     ) -> Iterator[tuple[str, set[str], tuple[object, ...]]]:
         def blocks(kind: type, since: int = 0) -> tuple[object, ...]:
             messages = request.messages[since:]
             return tuple(b for each in messages for b in each.content if isinstance(b, kind))
 
-        complaint = (
-            complaint.replace(self.model.model, "") if len(self.model.model) > 5 else complaint
-        )
+        if error.overflow:  # perhaps only with the room that was asked for the reply
+            yield LONG_REPLY, {LONG_REPLY}, ()
+            return
+        name = self.model.model
+        complaint = str(error).replace(name, "") if len(name) > 5 else str(error)
         if re.search(_IMAGES, complaint, re.I):
             replies = [i for i, m in enumerate(request.messages) if isinstance(m, AssistantMessage)]
             yield "images", set(), blocks(Image, max(replies, default=0))  # the newest first
             yield "images", set(), blocks(Image)
-        if passing:  # llama.cpp refuses images with a 500, but any other 500 is not an objection
+        if error.retryable:  # llama.cpp refuses images with a 500, but no other 500 objects
             return
         for what in self._wire.objected_to(complaint):
             yield what, {what}, ()
@@ -161,22 +159,6 @@ class Client:
         self._reached = self._reached or error.status is not None
         error.args = (well_formed(f"{self._wire.name}: {message}"),)
         return error
-
-    async def _check_for_cut(self, request: Request, sent: int, counted: int) -> None:
-        """Some servers drop what does not fit their window, and only their count shows it."""
-        if self._told_of_cut or self._wire_name != "chat" or counted < 1000 or sent < 5 * counted:
-            return
-        text = len(request.system) + sum(len(message.text) for message in request.messages)
-        at_a_window = min(counted % 1024, -counted % 1024) <= 2
-        if text > counted * (5 if at_a_window else 8):  # a token is about four characters
-            self._told_of_cut = True
-            others = f"the server's context length: for Ollama, {_WINDOW_SETTINGS['ollama']}"
-            await self._api.warn(
-                f"{self._wire.name} was sent about {text // 4:,} tokens but read only {counted:,}: "
-                f"its server seems to cut the prompt. "
-                f"Raise {_WINDOW_SETTINGS.get(self.model.provider, others)}, "
-                "or give the profile a context_window."
-            )
 
 
 def _wire_class(name: WireName) -> type[Wire]:

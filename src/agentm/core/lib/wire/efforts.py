@@ -7,12 +7,15 @@ from agentm.core.abi.messages import ThinkingLevel
 
 ONLY = "takes only the efforts "  # begins a concession, which goes on with the list
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+# OpenAI and Gemini: "values are"; Ollama: "must be"; vLLM: "should be".
+_LISTING = "values are|must be(?: one of)?|should be"
+_LIST = rf"(?:{_LISTING})((?:\W+(?:and\W+|or\W+)?(?:{'|'.join(_EFFORTS)})\b)+)"
 
 
 def listed_efforts(complaint: str) -> list[str]:
     """The concession that a complaint asks for, if it lists efforts."""
-    listed = complaint.partition("Supported values are")[2]
-    taken = [each for each in _EFFORTS if re.search(rf"\b{each}\b", listed)]
+    listed = re.search(_LIST, complaint)
+    taken = [each for each in _EFFORTS if listed and re.search(rf"\b{each}\b", listed[1])]
     return [ONLY + ", ".join(taken)] if taken else []
 
 

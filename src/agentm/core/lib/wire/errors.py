@@ -62,6 +62,8 @@ def http_error(status: int, headers: Mapping[str, str], body: bytes) -> Provider
 def stream_error(error: Any) -> ProviderError:
     """An error that arrived as an event, after the status 200."""
     fields = error if isinstance(error, dict) else {}
+    if isinstance(inner := fields.get("error"), dict):  # the whole event, as an SDK gives it
+        fields = inner
     code, kind = str(fields.get("code")), f"{fields.get('code')} {fields.get('type')}"
     statuses = (status for pattern, status in _STATUSES.items() if re.search(pattern, kind, re.I))
     status = int(code) if re.fullmatch(r"[45]\d\d", code) else next(statuses, 500)

@@ -14,17 +14,21 @@ import httpcore2
 
 from agentm import __version__
 from agentm.core.abi.errors import ProviderError
+from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.lib.wire.errors import UnreachableError, http_error
 from agentm.core.lib.wire.sockets import Network
 
 _LOOPBACK = ("127.0.0.0/8", "::1", "0.0.0.0")
-_MAX_ERROR = 100_000  # bytes of an error's body that are read
+_SHORT = 100_000  # bytes that are read of a body that is no reply, such as an error
 _HEADERS = {
     "accept": "application/json",
     "accept-encoding": "identity",
     "content-type": "application/json",
     "user-agent": f"agentm/{__version__}",
 }
+
+
+Sender = Callable[[bytes], AsyncGenerator[bytes]]
 
 
 class Connections:
@@ -52,16 +56,18 @@ class Connections:
         while self._idle:
             await self._idle.pop().aclose()
 
-    def sender(self, headers: Mapping[str, str]) -> Callable[[bytes], AsyncGenerator[bytes]]:
+    def sender(self, headers: Mapping[str, str], method: bytes = b"POST") -> Sender:
         """From a request's body to that of a good response, as it arrives, or `ProviderError`."""
         named = _HEADERS | {"host": self._host} | {k.lower(): v for k, v in headers.items()}
-        return partial(self._post, [(k.encode(), v.encode()) for k, v in named.items()])
+        return partial(self._exchange, method, [(k.encode(), v.encode()) for k, v in named.items()])
 
-    async def _post(self, headers: list[tuple[bytes, bytes]], body: bytes) -> AsyncGenerator[bytes]:
+    async def _exchange(
+        self, method: bytes, headers: list[tuple[bytes, bytes]], body: bytes
+    ) -> AsyncGenerator[bytes]:
         headers = [*headers, (b"content-length", b"%d" % len(body))]
         try:
             connection, response = await self._send(
-                httpcore2.Request(b"POST", self._url, headers=headers, content=body)
+                httpcore2.Request(method, self._url, headers=headers, content=body)
             )
             try:
                 chunks: AsyncIterable[bytes] = response.stream  # type: ignore[assignment]
@@ -70,7 +76,7 @@ class Connections:
                         k.decode("latin-1").lower(): v.decode("latin-1")
                         for k, v in response.headers
                     }
-                    raise http_error(response.status, named, await error_body(chunks))
+                    raise http_error(response.status, named, await short_body(chunks))
                 async for chunk in chunks:
                     yield chunk
             finally:
@@ -97,6 +103,10 @@ class Connections:
         except BaseException:
             await connection.aclose()
             raise
+
+
+async def shared_connections(api: ExtensionAPI, url: str) -> Connections:
+    return await api.shared((Connections, url), lambda: Connections(url))
 
 
 def trusted() -> ssl.SSLContext:
@@ -146,10 +156,10 @@ def _parsed_proxy(url: str) -> httpcore2.Proxy:
     return httpcore2.Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", auth)
 
 
-async def error_body(chunks: AsyncIterable[bytes]) -> bytes:
+async def short_body(chunks: AsyncIterable[bytes]) -> bytes:
     body = b""
     async for chunk in chunks:
-        if len(body := body + chunk) > _MAX_ERROR:
+        if len(body := body + chunk) > _SHORT:
             break
     return body
 

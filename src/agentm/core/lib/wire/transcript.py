@@ -32,6 +32,7 @@ encode = msgspec.json.Encoder().encode
 
 _VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _INVALID_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
+LONG_REPLY = "a long reply"  # the concession that drops a service's `max_tokens`
 GO_ON = (Text("Continue."),)
 
 
