@@ -211,10 +211,10 @@ async def latency(scale):
     """All the time from sending to the first token, this process's share included."""
 
     async def chat(number):
-        await asyncio.sleep(random.Random(number).uniform(0, 1))  # not in step with the others
+        await asyncio.sleep(random.Random(number).uniform(0, 2))  # not in step with the others
         return [await load.turn(number) * 1000 for _ in range(max(int(8 * scale), 2))]
 
-    async with gateway(tokens=25, pause=0.04) as load:
+    async with gateway(tokens=50, pause=0.04) as load:
         times = sorted(itertools.chain(*await asyncio.gather(*map(chat, range(100)))))
         percentiles = statistics.quantiles(times, n=100)
         return (
