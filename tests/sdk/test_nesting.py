@@ -5,12 +5,13 @@ import threading
 
 import pytest
 
-from agentm import AgentmError, ConfigError, OrchestratorAgent, RunError, tool
+from agentm import Agent, AgentmError, ConfigError, OrchestratorAgent, RunError, tool
 from agentm.core.abi.events import Deny, ToolCallEvent
 from agentm.core.abi.messages import AssistantMessage, Usage
 from agentm.core.abi.ports import Approver
 from agentm.testing import atom, call
 from support.command import write
+from support.server import Server
 
 BUILTIN = "agentm.extensions.builtin"
 
@@ -212,3 +213,13 @@ def test_specialists_may_form_a_ring(boss, scripted):
     inner = scripted(call("top", task="go"), "No.", kind=OrchestratorAgent)
     inner.add_agent(top := boss(inner), "top")
     assert top.run("go") == "Done." and "its own run" in inner.executions[0]["error"]
+
+
+def test_a_cap_on_cost_covers_a_specialist_with_a_key_of_its_own():
+    with Server(call("helper", task="go"), "Helped.", "Done.") as server:
+        top = OrchestratorAgent(extensions=[(f"{BUILTIN}.limits", {"max_cost": 5})])
+        top.set_model("openai", "gpt-4.1-mini", api_key="k", base_url=server.base_url())
+        top.add_agent(helper := Agent(), "helper")
+        helper.set_model("anthropic", "claude-haiku-4-5", api_key="k", base_url=server.url)
+        with top, helper:
+            assert top.run("go") == "Done." and top.executions[0].get("result") == "Helped."

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, structs
 
 from agentm.core.abi.entries import Stop
-from agentm.core.abi.errors import ProviderError
+from agentm.core.abi.errors import ConfigError, ProviderError
 from agentm.core.abi.events import (
     CompletionEvent,
     DecideTurnActionEvent,
@@ -107,7 +107,10 @@ class _Ledger:
     def priced_as(self, request: Request) -> str:
         if not self.config.max_cost:
             return ""
-        model = self._session.resolve_model(request.model)
+        try:
+            model = self._session.resolve_model(request.model)
+        except ConfigError:  # only a specialist has its key
+            return request.model
         return f"{model.provider}/{model.model}"
 
 
