@@ -8,6 +8,7 @@ import pytest
 
 from agentm.core.abi.events import RunEndEvent, ToolOutputEvent
 from agentm.core.abi.ports import Operations
+from agentm.core.lib.storing.session_files import read_header
 from agentm.testing import atom, call
 from support.agents import Cast, add_agent, delegate, gone, results
 from support.command import AGENTM, write
@@ -136,3 +137,12 @@ async def test_a_message_crosses_once_so_providers_can_cache_its_encoding(local,
     await (await local(risky, script=model)).prompt("go")
     *_, earlier, later = model.sent("worker")
     assert all(a is b for a, b in zip(earlier.messages, later.messages, strict=False))
+
+
+async def test_its_log_keeps_the_roots_restrictions(local, home, risky):
+    read_only = "agentm.extensions.builtin.read_only"
+    model = Cast(root=[delegate("worker")], worker=["Done"])
+    await (await local(read_only, script=model)).prompt("go")
+    headers = [read_header(log) for log in (home / "sessions").glob("*.jsonl")]
+    [child] = [header for header in headers if header.parent]
+    assert [atom.module for atom in child.atoms] == [read_only]

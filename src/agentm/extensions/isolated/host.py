@@ -36,6 +36,7 @@ from agentm.core.lib.agents.files import Library
 from agentm.core.lib.calling import FAILURES, in_thread
 from agentm.core.lib.json import freeze
 from agentm.core.lib.shared import named_lock
+from agentm.core.lib.storing.keeping import atoms_to_keep
 from agentm.core.runtime.loop import INTERRUPTED
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.isolated.link import ByReference, Link, LinkClosedError, Remote
@@ -122,7 +123,8 @@ class Host:
             await session.log.stored.sync()
 
     async def create(self, header: Header) -> tuple[Header, ByReference]:
-        return self._lend(await self._store.create(header))
+        kept = atoms_to_keep(self._root.config, self._root.plan)  # the worker's root is a stand-in
+        return self._lend(await self._store.create(structs.replace(header, atoms=kept)))
 
     async def open(self, session_id: str) -> tuple[Header, ByReference] | None:
         stored = await self._store.open(session_id)
