@@ -2,10 +2,11 @@ import json
 import random
 
 import pytest
+from msgspec import structs
 
 from agentm.core.abi.entries import Compacted, Stop
 from agentm.core.abi.errors import ProviderError
-from agentm.core.abi.events import DecideTurnActionEvent, WarningEvent
+from agentm.core.abi.events import DecideTurnActionEvent, RequestEvent, WarningEvent
 from agentm.core.abi.messages import AssistantMessage, Image, Text, ToolResult, Usage, UserMessage
 from agentm.core.lib.compacting.summary import SYSTEM
 from agentm.core.lib.models.tokens import Meter, message_tokens, setup_tokens, window_of
@@ -84,6 +85,21 @@ async def test_twenty_long_results(start, wire, window, claimed):
     assert window_of(session) == window
     last = json.dumps(server.requests[-1].body, ensure_ascii=False)
     assert (last.count(TASK), last.count(SKILL), "start19" in last) == (1, 1, True)
+
+
+async def test_an_earlier_atoms_rewrite_is_never_undone(start):
+    def hide(event):
+        messages = (user("Hidden."), *event.request.messages[1:])
+        return structs.replace(event.request, messages=messages)
+
+    replies, _ = script(*(call("part", number=n) for n in range(20)), "found")
+    with Server(*replies, context_window=16_000) as server:
+        provider = server.provider("openai", context_window=16_000)
+        hider = atom(lambda api: api.bus.subscribe(RequestEvent, hide))
+        session = await start(TOOLS, hider, COMPACTION, provider=provider)
+        assert (await session.prompt(TASK)).text == "found"
+    assert compactions(session)
+    assert not any(b"Find the needle" in request.raw for request in server.requests)
 
 
 async def test_old_output_is_dropped_before_a_summary_is_paid_for(start):

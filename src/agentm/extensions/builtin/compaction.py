@@ -50,8 +50,11 @@ class _Compactor:
         fixed = self._meter.fixed() or setup_tokens(request)
         used = self._meter.used() + fixed - self._meter.fixed()
         if (window := self._window(used)) and used > self._limit(window) and self._due(used):
-            added = request.messages[len(session.messages) :]  # by an earlier atom
-            if await self._make_room(request, window, used):
+            own = tuple(session.messages)
+            added = request.messages[len(own) :]  # by an earlier atom
+            # One that rewrote them, as to hide something, cannot be run again from here. Such a
+            # request goes as it is, and is compacted and built anew if the server refuses it.
+            if request.messages[: len(own)] == own and await self._make_room(request, window, used):
                 request = structs.replace(request, messages=(*session.messages, *added))
             used = self._meter.used()
             self._stuck_at = used if used > self._limit(window) else 0
