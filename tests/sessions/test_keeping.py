@@ -62,7 +62,7 @@ async def test_the_latest_scenario_is_kept(offer, project):
 async def test_a_fork_and_a_new_branch_keep_them(offer, start, home):
     await offer()
     await offer(READ_ONLY)
-    offer.id = fork_session(session_path(home, offer.id))
+    offer.id = fork_session(session_path(home, offer.id), turn=1)
     session = await start(resume=offer.id, persist=True)
     await session.append(Note("cleared"), parent=0)
     await session.shutdown()

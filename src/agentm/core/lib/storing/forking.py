@@ -8,10 +8,11 @@ from pathlib import Path
 
 from msgspec import structs
 
-from agentm.core.abi.entries import Continue, Entry, Stop
+from agentm.core.abi.entries import Continue, Entry, Note, Stop
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from agentm.core.lib.history import branch_of
+from agentm.core.lib.storing.keeping import TOPIC, Kept
 from agentm.core.lib.storing.session_files import entry_line, header_line, read_session
 
 _UNKNOWN = (
@@ -26,7 +27,7 @@ def fork_session(path: Path, turn: int | None = None) -> str:
     Turns are the model's replies, counted from 1. The copy has the results of its last turn.
     """
     header, entries, _ = read_session(path, salvage=True)
-    branch = branch_of(entries, len(entries))
+    branch, kept = branch_of(entries, len(entries)), Kept.of(header, entries)
     if turn is not None:
         branch = _through_turn(branch, turn)
     # Ids stay as they are, since compacted results refer to them.
@@ -35,6 +36,8 @@ def fork_session(path: Path, turn: int | None = None) -> str:
     for call in _open_calls(branch):
         result = ToolResult((Text(_UNKNOWN),), call.id, call.name, "unknown")
         entries.append(Entry(len(entries) + 1, len(entries), time.time(), result))
+    if kept != Kept.of(header, entries):  # a guard that came after that turn still holds
+        entries.append(Entry(len(entries) + 1, len(entries), time.time(), Note(TOPIC, kept)))
     header = structs.replace(
         header, id=os.urandom(8).hex(), time=time.time(), parent=None, guest=False
     )
