@@ -1,9 +1,10 @@
 """Times `agentm eval` and `agentm trace`, at a usual size and at ten times that.
 
-    PYTHONPATH=tests python tests/benchmarks/evals.py [local] [temporal] [report] [trace]
+    PYTHONPATH=tests python tests/benchmarks/evals.py [local] [report] [trace] [temporal]
 
 A trial is `local` against a scripted server that answers at once: a read, a write and an answer.
 CPU is that of the command and its own processes, so on Temporal it leaves out the worker's.
+The part `temporal` takes as long as the rest together, and runs only when it is named.
 """
 
 import asyncio
@@ -129,7 +130,7 @@ def trace():
     for spans in (10_000, 100_000):
         os.environ["TRACEPARENT"] = f"00-{spans:032x}-{1:016x}-01"
         asyncio.run(record(spans // 1_000, 1, 500))
-        for view in ("timeline", "messages", "usage", "--json", "--html=run.html"):
+        for view in ("timeline", "messages", "usage", "--html=run.html"):
             time_command(f"`trace {view}`, {spans:,} spans", "trace", view)
         time_page(Path("run.html").absolute(), spans)
 
@@ -147,7 +148,7 @@ def time_page(path, spans):
 if __name__ == "__main__":
     parts = {"local": local, "temporal": on_temporal, "report": report, "trace": trace}
     print("| What | Wall, s | CPU, s |\n|---|---|---|")
-    for name in sys.argv[1:] or parts:
+    for name in sys.argv[1:] or ("local", "report", "trace"):
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             os.environ["AGENTM_HOME"] = f"{folder}/home"
             parts[name]()

@@ -304,6 +304,12 @@ def test_a_child_goes_on_where_its_worker_was_killed(project, env, queue, server
     assert len(list(project.glob("out/trials/*/.agentm/sessions/*"))) == 2
 
 
+def test_a_move_gives_no_extra_turns(project, env, queue):
+    done = with_a_crash(project, env, queue, [*command(project, 1, queue), "--max-turns", "4"])
+    assert [(row["status"], row["turns"]) for row in rows(project)] == [("error", 5)]
+    assert "going over max_turns" in done.stderr
+
+
 def test_a_wrong_answer_after_a_lost_call_is_not_counted(project, env, queue):
     done = with_a_crash(project, env, queue, command(project, 1, queue, expect="other"))
     assert [row["status"] for row in rows(project)] == ["error"]

@@ -157,6 +157,10 @@ def test_a_trace_without_its_log_or_with_damage_still_shows(busy_run, show, proj
 def test_mistakes_are_explained(busy_run, show, project, tmp_path):
     with pytest.raises(ConfigError, match="no view, trace or session 'tols'"):
         show("tols")
+    with pytest.raises(ConfigError, match="DIR/trials/ID"):
+        show(tmp_path)
+    with pytest.raises(ConfigError, match="cannot be written"):
+        show("--html", tmp_path / "no/run.html")
     with pytest.raises(ConfigError, match="--follow shows one of"):
         show("usage", "--follow")
     with pytest.raises(AgentmError, match="is not a trace"):

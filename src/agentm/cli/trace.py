@@ -185,8 +185,11 @@ def _write_page(trace: Trace, keep: Filter, path: Path) -> None:
 
     content = page(trace, list(filter(keep, trace.steps))).encode()
     # It holds the whole conversation, so it is as private as the log.
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        if path.is_file():  # it may have been there before
-            os.fchmod(file.fileno(), 0o600)
-        file.write(content)
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            if path.is_file():  # it may have been there before
+                os.fchmod(file.fileno(), 0o600)
+            file.write(content)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be written: {error.strerror}") from None
     tell(f"Wrote {path}")

@@ -93,6 +93,8 @@ class Runner:
                     f"the atoms, configs, instructions or model of {trial.arm.name!r} in "
                     f"{self._cwd} differ from those that the run began with"
                 )
+            # Loading the prices would stall the first trials, which are the baseline's.
+            cost_of(f"{prepared.model.provider}/{prepared.model.model}", Usage())
             self._plans[key] = prepared.plan
         return self._plans[key]
 
@@ -178,7 +180,7 @@ async def conduct(session: TrialSession, trial: Trial) -> Result:
     spent = [(reply.model, reply.usage) for reply in replies]
     spent += msgspec.convert(session.notes(_SPENT), list[tuple[str, Usage]])
     result = await _judge(session, trial, run, answered=bool(replies))
-    return structs.replace(
+    result = structs.replace(
         result,
         detail=result.detail[:_KEPT_TEXT],
         answer=run.text[:_KEPT_TEXT],
@@ -188,6 +190,21 @@ async def conduct(session: TrialSession, trial: Trial) -> Result:
         cost=_total_cost(spent),
         seconds=round(max(0.0, earlier + elapsed - session.waited), 4),
     )
+    if said and result.status == "passed" and (key := _passed_cap(session, result, len(spent))):
+        detail = f"it passed only by going over {key}, which counts from zero on a new worker"
+        return structs.replace(result, status="error", detail=detail)
+    return result
+
+
+def _passed_cap(session: Session, result: Result, requests: int) -> str | None:
+    used = {
+        "max_turns": requests,
+        "max_tokens": result.usage.input + result.usage.output,
+        "max_cost": result.cost or 0,
+        "max_seconds": result.seconds,
+    }
+    atoms = session.plan.atoms
+    return next((key for key in used if any(used[key] > cap for cap in caps(atoms, key))), None)
 
 
 def _total_cost(spent: Sequence[tuple[str, Usage]]) -> float | None:

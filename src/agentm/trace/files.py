@@ -28,8 +28,12 @@ def find_traces(project: Path, name: str | None) -> list[Path]:
     """The traces that a name means: a file, a project, or the start of a trace or session id."""
     if name and os.path.isfile(name):
         return [Path(name)]
-    if name and os.path.isdir(name) and (found := trace_files(Path(name))):
-        return found
+    if name and os.path.isdir(name):
+        if found := trace_files(Path(name)):
+            return found
+        if not name.isalnum():  # else it may be an id too
+            fix = "Name a project's folder, or one trial of an eval: DIR/trials/ID."
+            raise ConfigError(Problem(f"there is no trace in {name}", fix=fix))
     if not (files := trace_files(project)):
         fix = "A run writes one there if its scenario has the observability atom, as local does."
         raise ConfigError(Problem(f"there is no trace in {otlp.trace_folder(project)}", fix=fix))
