@@ -128,9 +128,9 @@ def test_a_failing_child_is_reported_and_given_up_on(run, home):
     assert "no such deployment" in logged(home, FAILURE)[0]["shown"]
 
 
-def test_an_unknown_provider_is_named_and_the_run_goes_on(run):
+def test_an_unknown_provider_stops_the_start(run):
     done = run(Cast(READ, "Disk."), every(2, auditor_model="nope/x"))
-    assert (done.returncode, done.stdout) == (0, "Disk.\n")
+    assert (done.returncode, done.stdout) == (2, "")
     assert "there is no provider 'nope'" in done.stderr
 
 

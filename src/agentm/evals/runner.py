@@ -33,6 +33,7 @@ from agentm.core.runtime.session import AgentSession
 from agentm.evals.arms import caps, prepare
 from agentm.evals.grading import Attempt, grade
 from agentm.evals.pacing import Pacer
+from agentm.evals.spending import passed_cap, total_cost
 from agentm.evals.trials import Result, Trial
 
 _KEPT_TEXT = 4_000  # characters of an answer or a detail; the log has the whole answer
@@ -68,6 +69,7 @@ class Runner:
             thinking=trial.arm.thinking,
             resume=trial.session,
             create=True,
+            no_extensions=True,  # the plan is all, whatever scenario the log's header names
             approver=_approve if trial.yes else None,
         )
         session = TrialSession(config)
@@ -187,33 +189,14 @@ async def conduct(session: TrialSession, trial: Trial) -> Result:
         reason=run.reason,
         turns=len(replies),
         usage=sum((usage for _, usage in spent), Usage()),
-        cost=_total_cost(spent),
+        cost=total_cost(spent),
         seconds=round(max(0.0, earlier + elapsed - session.waited), 4),
     )
-    if said and result.status == "passed" and (key := _passed_cap(session, result, len(spent))):
+    moved_and_passed = said and result.status == "passed"
+    if moved_and_passed and (key := passed_cap(session.plan.atoms, result, len(spent))):
         detail = f"it passed only by going over {key}, which counts from zero on a new worker"
         return structs.replace(result, status="error", detail=detail)
     return result
-
-
-def _passed_cap(session: Session, result: Result, requests: int) -> str | None:
-    used = {
-        "max_turns": requests,
-        "max_tokens": result.usage.input + result.usage.output,
-        "max_cost": result.cost or 0,
-        "max_seconds": result.seconds,
-    }
-    atoms = session.plan.atoms
-    return next((key for key in used if any(used[key] > cap for cap in caps(atoms, key))), None)
-
-
-def _total_cost(spent: Sequence[tuple[str, Usage]]) -> float | None:
-    total = 0.0
-    for model, usage in spent:
-        if (cost := cost_of(model, usage)) is None:  # which takes a search of every price
-            return None
-        total += cost
-    return total
 
 
 async def _finish(session: AgentSession, prompt: str, *, started: bool) -> RunResult:

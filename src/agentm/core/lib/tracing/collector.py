@@ -29,8 +29,9 @@ class Collector(logging.Handler):
 
     def __init__(self, exporter: SpanExporter, resource: Resource) -> None:
         super().__init__(logging.WARNING)
+        self._exporter = _InParts(exporter)
         self.provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        self.provider.add_span_processor(BatchSpanProcessor(_InParts(exporter)))
+        self.provider.add_span_processor(BatchSpanProcessor(self._exporter))
         self._flushing = threading.Lock()
         self._settled = threading.Event()
         self._trouble = ""
@@ -40,6 +41,8 @@ class Collector(logging.Handler):
             logging.getLogger(name).addHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
+        if "exporter" in record.name and record.thread != self._exporter.thread:
+            return  # about another collector
         self._trouble = record.getMessage()
         if "retrying" not in self._trouble:
             self._lost = self._trouble
@@ -78,9 +81,12 @@ class _InParts(SpanExporter):
 
     def __init__(self, exporter: SpanExporter) -> None:
         self._exporter = exporter
+        self.thread: int | None = None  # the one that is exporting
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        self.thread = threading.get_ident()
         results = set(map(self._exporter.export, _parts(spans)))
+        self.thread = None
         return results.pop() if len(results) == 1 else SpanExportResult.FAILURE
 
 
