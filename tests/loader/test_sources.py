@@ -210,3 +210,8 @@ def test_the_folders_are_listed_no_more_often_for_more_atoms(plan, project, home
         return listed.count(home / "atoms")
 
     assert listings(2) == listings(20)
+
+
+async def test_a_description_may_be_left_blank(start, project):
+    write_scenario(project, "mine", "description:\nextensions: [tool_ls]")
+    assert "ls" in (await start(scenario="mine")).tools

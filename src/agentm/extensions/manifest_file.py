@@ -25,7 +25,7 @@ class Manifest(Struct):
     """A scenario: which atoms to install, in what order, with what config."""
 
     name: Annotated[str, Meta(description="The folder's name; in a variant, name:variant")] = ""
-    description: str = ""
+    description: str | None = None
     extends: Annotated[str, Meta(description="The scenario to start from")] = ""
     remove: Annotated[list[str] | None, Meta(description="The parent's atoms to drop")] = None
     extensions: Annotated[list[str | Mount] | None, Meta(description="Atoms to add")] = None

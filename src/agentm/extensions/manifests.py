@@ -65,7 +65,7 @@ class _Reader:
             with collecting(self.problems):
                 atoms.append(self.mount(entry, origin))
         atoms = self.configured(atoms, self.written.anchored(manifest.config or {}))
-        return Scenario(self.found.name or str(self.found.file), manifest.description, atoms)
+        return Scenario(self.found.name or str(self.found.file), manifest.description or "", atoms)
 
     def check_name(self, name: str) -> None:
         expected = self.found.name
