@@ -21,8 +21,8 @@ CASES = {  # a reply's blocks, and how often to time it
     "100 deltas": (["x" * DELTA * 100], 300),
     "50 calls": ([call("write", text="x" * 100)] * 50, 20),
     "500 calls": ([call("write", text="x" * 100)] * 500, 5),
-    "a 0.7 MB argument": ([call("write", text="x" * 700_000)], 2),
-    "a 7 MB argument": ([call("write", text="x" * 7_000_000)], 1),
+    "a 1 MB argument": ([call("write", text="x" * 1_000_000)], 2),
+    "a 10 MB argument, which is refused": ([call("write", text="x" * 10_000_000)], 1),
 }
 
 
@@ -44,7 +44,7 @@ async def milliseconds(wire, blocks, times, folder):
                 reply = await session.complete(Request(model=session.model, messages=HELLO))
                 spent.append(time.thread_time() - began)
     assert len(reply.content) == len(blocks)
-    assert not any(each.defect for each in reply.calls)
+    assert all(each.arguments or "over the limit" in each.defect for each in reply.calls)
     return 1000 * sorted(spent)[(times - 1) // 2]
 
 

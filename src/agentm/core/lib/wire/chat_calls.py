@@ -9,6 +9,8 @@ from msgspec import Struct
 from agentm.core.abi.messages import StopReason, ToolCall
 from agentm.core.lib.wire.reply import CUT_OFF, REFUSED, check_blocks, joined, storable, tool_call
 
+_PLACEHOLDER = ["{}"]  # some servers open a call with these arguments, and then send the real ones
+
 
 class _Function(Struct, gc=False):
     name: str | None = None
@@ -47,11 +49,14 @@ class _Call:
         known = len(self.name)
         self.id = self.id or call_id
         self.name = (name if name.startswith(self.name) else self.name + name)[:200]
-        if piece[:1] == "{" and self.pieces == ["{}"]:  # which only held the place
+        return len(self.name) - known + self.extend(piece)
+
+    def extend(self, piece: str) -> int:
+        if self.pieces == _PLACEHOLDER and piece[:1] == "{":
             self.pieces.clear()
         if piece:
             self.pieces.append(piece)
-        return len(self.name) - known + len(piece)
+        return len(piece)
 
     def is_echo(self) -> bool:
         """Some servers end a call by sending its name, or all of it, once more."""
@@ -74,11 +79,15 @@ class Calls:
     def add(self, delta: CallDelta) -> int:
         """Returns how much was added."""
         function = delta.function or _Function()
-        call_id, name, piece = str(delta.id or ""), function.name or "", function.arguments or ""
+        piece = function.arguments or ""
         if not isinstance(piece, str):
             piece = json.dumps(piece)
-        if not (call_id or name or piece or delta.extra_content):
-            return 0
+        if not (delta.id or function.name or delta.extra_content):  # as nearly every delta
+            if call := self._by_index.get(delta.index):
+                return call.extend(piece)
+            if not piece:
+                return 0
+        call_id, name = str(delta.id or ""), function.name or ""
         known = self._candidate(delta.index, call_id, name)
         call = known if known and known.takes(call_id, name, piece) else self._open(call_id, known)
         self._by_index[delta.index] = call
