@@ -8,13 +8,16 @@ from msgspec import structs
 from agentm.core.abi.errors import Problem
 from agentm.core.abi.session_config import Atom
 from agentm.core.lib.reading.problems import nearest, suggest
-from agentm.extensions.places import shipped_atoms
+from agentm.extensions.places import BUILTIN, shipped_atoms
 from agentm.extensions.validate import line_of
 
 
 def role_problems(atoms: Sequence[Atom], floor_roles: Sequence[str]) -> Iterator[Problem]:
     holders: dict[str, Atom] = {}
     known = {need for atom in atoms for need in atom.manifest.requires}.union(floor_roles)
+    known.update(
+        role for atom in atoms if _is_builtin(atom) for role in atom.manifest.provides_role
+    )
     for atom in atoms:
         for role in atom.manifest.provides_role:
             if (first := holders.setdefault(role, atom)) is not atom:
@@ -25,6 +28,10 @@ def role_problems(atoms: Sequence[Atom], floor_roles: Sequence[str]) -> Iterator
             elif role not in known and (near := nearest(role, floor_roles, cutoff=0.85)):
                 message = f"nothing uses the role {role!r}"
                 yield _in_manifest(atom, role, message, f"Did you mean {near!r}?")
+
+
+def _is_builtin(atom: Atom) -> bool:
+    return isinstance(atom.spec.module, str) and atom.spec.module.startswith(f"{BUILTIN}.")
 
 
 def sort(

@@ -37,7 +37,7 @@ class AtomAPI:
         self.starts: tuple[Callable[[], object], ...] = ()
         self.reloads: tuple[Callable[[], object], ...] = ()
         self.needed_tools: tuple[str, ...] = ()
-        self.cleanups: list[Callable[[], object]] = []
+        self.cleanups: tuple[Callable[[], object], ...] = ()
         self.installed = False
 
     @property
@@ -104,7 +104,7 @@ class AtomAPI:
         self.reloads += (callback,)
 
     def defer(self, callback: Callable[[], object]) -> None:
-        self.cleanups.append(callback)
+        self.cleanups += (callback,)
 
     async def shared(self, key: object, create: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         return await borrow(key, create, self)

@@ -202,8 +202,9 @@ async def _clean_up(apis: Sequence[AtomAPI]) -> None:
     cancellation = None
     for api in reversed(apis):
         while api.cleanups:
+            last, api.cleanups = api.cleanups[-1], api.cleanups[:-1]
             try:
-                await call(api.cleanups.pop())
+                await call(last)
             except asyncio.CancelledError as error:
                 cancellation = error
             except FAILURES as error:
