@@ -13,6 +13,7 @@ from agentm.core.lib.json import encode
 
 ERROR = 2  # a status code
 START = "start"  # the span that announces a run, whose own span is written only at its end
+_FOLDER = ".agentm/observability"
 
 
 class _Otlp(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -108,7 +109,7 @@ def line_template(resource: Mapping[str, Any], scope: Mapping[str, str]) -> byte
 
 
 def trace_folder(project: Path) -> Path:
-    return project / ".agentm" / "observability"
+    return project / _FOLDER
 
 
 class TraceFile:
@@ -142,10 +143,12 @@ class TraceFile:
 
 
 def _open(project: Path, trace_id: str) -> int:
-    folder = trace_folder(project)
-    if folder.parent.is_symlink() or folder.is_symlink():
+    folder = f"{project}/{_FOLDER}"  # pathlib would cost more than the system calls
+    if os.path.islink(os.path.dirname(folder)) or os.path.islink(folder):
         raise OSError(f"{folder} is reached through a link")
-    path = ignored_folder(folder) / f"{trace_id}.jsonl"
+    if not os.path.lexists(f"{folder}/.gitignore"):
+        ignored_folder(Path(folder))
+    path = f"{folder}/{trace_id}.jsonl"
     file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         found = os.fstat(file)
