@@ -1,7 +1,6 @@
 """Times `agentm eval` and `agentm trace`, at a usual size and at ten times that.
 
-    PYTHONPATH=tests python tests/benchmarks/evals.py [local] [report] [trace] [temporal]
-
+Arguments name the parts to run: local, report, trace or temporal.
 A trial is `local` against a scripted server that answers at once: a read, a write and an answer.
 CPU is that of the command and its own processes, so on Temporal it leaves out the worker's.
 The part `temporal` takes as long as the rest together, and runs only when it is named.

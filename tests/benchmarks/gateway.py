@@ -1,9 +1,8 @@
-"""The gateway under load: `python tests/benchmarks/gateway.py [BENCHMARK...] [--scale 10]`.
+"""The gateway under load.
 
-`jobs` are those of client_jobs.py. Each other benchmark starts the real command with the `chatbot`
-scenario, and logs on disk. This process is both its client, over the Unix socket, and its model,
-over Chat Completions on loopback. Every reply is checked word for word. Memory is the gateway's
-resident set, so this needs Linux.
+Each case starts the real command with the `chatbot` scenario, and logs on disk. This process is
+both its client, over the Unix socket, and its model, over Chat Completions on loopback. Every reply
+is checked word for word. Memory is the gateway's resident set, so this needs Linux.
 """
 
 import argparse
@@ -18,17 +17,14 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
-
-from client_jobs import END as LAST_WORDS
-from client_jobs import cpu_seconds, print_table, reading
 
 from agentm.core.lib.storing.session_files import session_path
 from agentm.gateway.address import OWNER, Address
 from agentm.gateway.client import Client
 from agentm.gateway.ledger import Channel, digest
-from agentm.gateway.protocol import EVENTS, VERSION, Event, Hello, Reply, Send, Welcome
+from agentm.gateway.protocol import VERSION, Event, Hello, Reply, Send, Welcome
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 DELTA = b'data: {"choices":[{"index":0,"delta":{"content":"%s"}}]}\n\n'
@@ -47,6 +43,12 @@ def chunk(data):
 
 def words(number, count):
     return [f"{number}:", *(f" w{index}" for index in range(1, count))]
+
+
+def cpu_seconds(pid):
+    """Of all its threads. This needs Linux."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def session_of(chat, scenario):
@@ -237,42 +239,16 @@ async def flat(scale):
     )
 
 
-async def converse(env, project):
-    """As a client that asks for every event."""
-    hello = Hello(VERSION, "benchmark", events=tuple(EVENTS.values()))
-    client = Client(Address(f"{env['AGENTM_HOME']}/gateway/socket"), hello)
-    async with (
-        serving(env, project, "--scenario", "local") as pid,
-        aclosing(client.frames()) as frames,
-    ):
-        assert isinstance(await anext(frames), Welcome)
-        await client.tell(Send("a", "1", "ann", "Go"))
-        while not isinstance(frame := await anext(frames), Reply):
-            pass
-        assert frame.text.endswith(LAST_WORDS), frame.detail
-        return reading(pid)
-
-
-def jobs(scale):
-    """Those of client_jobs.py."""
-    session = session_of("a", "local")
-    print_table("The gateway", lambda *place: asyncio.run(converse(*place[:2])), scale, session)
-
-
 LOADS = {each.__name__: each for each in (resident, all_live, streaming, latency, flat)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="|".join(["jobs", *LOADS]))
+    parser.add_argument("names", nargs="*", metavar="|".join(LOADS))
     parser.add_argument("--scale", type=float, default=1)
     arguments = parser.parse_args()
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
     gc.disable()  # this process's pauses would count against the gateway
-    names = arguments.names or ["jobs", "resident", "streaming", "latency", "flat"]
-    if "jobs" in names:
-        jobs(arguments.scale)
-    if loads := [LOADS[name] for name in names if name != "jobs"]:
-        print("| The gateway under load | Result |\n|---|---|")
-    for load in loads:
-        print("| {} | {} |".format(*asyncio.run(load(arguments.scale))), flush=True)
+    print("| The gateway under load | Result |\n|---|---|")
+    for name in arguments.names or ["resident", "streaming", "latency", "flat"]:
+        print("| {} | {} |".format(*asyncio.run(LOADS[name](arguments.scale))), flush=True)

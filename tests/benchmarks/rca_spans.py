@@ -1,6 +1,6 @@
 """Times rca's tools on a made-up case of 10 million spans, in which service-7 is slow.
 
-python tests/benchmarks/rca_spans.py [SPANS]
+An argument sets the number of spans.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Times sessions and authoring: in tests/, `python -m benchmarks.sessions [PART...]`."""
+"""Times stored sessions, undo and authoring. Arguments name the parts to run."""
 
 import asyncio
 import os

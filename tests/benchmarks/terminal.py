@@ -1,8 +1,7 @@
-"""Times the terminal: `python tests/benchmarks/terminal.py [prompt|drawing|jobs]`.
+"""Times the terminal.
 
 `prompt` is the wall time from the start of the process until a typed key is drawn, beside pi.
 `drawing` is the CPU time of a delta and of a frame, early and late in an answer and a session.
-`jobs` are those of client_jobs.py, in a terminal that takes whatever is written at once.
 """
 
 import argparse
@@ -17,7 +16,6 @@ import time
 from pathlib import Path
 
 import pexpect
-from client_jobs import END, print_table, reading
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE / "compare"))
@@ -136,29 +134,14 @@ def drawing(lines, turns):
         print(report.read_text(), end="")
 
 
-def converse(env, project, session):
-    arguments = ["-m", "agentm", *(["--resume", session] if session else [])]
-    variables = env | {"TERM": "xterm-256color"}
-    child = pexpect.spawn(sys.executable, arguments, cwd=project, env=variables, maxread=65_536)
-    child.delaybeforesend = child.delayafterread = None
-    try:
-        child.expect_exact("Type a message")
-        child.send("Go\r")
-        child.expect_exact(END, timeout=600)
-        return reading(child.pid)
-    finally:
-        child.close(force=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", nargs="?", choices=["prompt", "drawing", "jobs", "inside"])
+    parser.add_argument("what", nargs="?", choices=["prompt", "drawing", "inside"])
     parser.add_argument("-n", "--runs", type=int, default=15)
     parser.add_argument("-c", "--contenders", nargs="+", default=["agentm", "pi"])
     parser.add_argument("--here", action="store_true", help="this environment, not a wheel")
     parser.add_argument("--lines", type=int, default=5_000)
     parser.add_argument("--turns", type=int, default=500)
-    parser.add_argument("--scale", type=float, default=1, help="of the jobs")
     parser.add_argument("--out", type=argparse.FileType("w"), help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.what == "inside":
@@ -168,8 +151,6 @@ def main():
         prompt(options.runs, options.contenders, options.here)
     if options.what in (None, "drawing"):
         drawing(options.lines, options.turns)
-    if options.what in (None, "jobs"):
-        print_table("The terminal", converse, options.scale)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What one trial costs in CPU, memory, bytes and rows, locally and on Temporal. Linux only.
 
-    PYTHONPATH=tests python tests/benchmarks/trial_costs.py [TRIALS]
-
+An argument sets the number of trials.
 A trial is `local` against a scripted server that answers at once: ten turns, of which six read a
 4 KB file and three write one. The first 20 trials are a warm-up, whose costs are left out.
 """

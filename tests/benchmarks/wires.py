@@ -1,4 +1,4 @@
-"""The CPU time of one reply on each wire: `cd tests && python -m benchmarks.wires`.
+"""The CPU time of one reply on each wire.
 
 It is the time of the session's own thread, so the scripted server's is left out.
 """

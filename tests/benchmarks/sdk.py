@@ -1,4 +1,4 @@
-"""CPU time of `Agent`, delegation and skills: `python tests/benchmarks/delegation.py [WORD]`.
+"""The CPU time of each way to run an `Agent`.
 
 Each job runs at a usual size and at ten times that, against a server in another process. With a
 word, only the jobs that have it in their names run.
@@ -18,13 +18,11 @@ from contextlib import chdir, contextmanager
 from functools import cache
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 from agentm import Agent, OrchestratorAgent
-from support.agents import add_agent, add_skill, delegate
+from support.agents import add_agent, delegate
 from support.command import write
 from support.server import Raw, Server, call, framed
-from support.wires import chat_events, chunk
+from support.wires import chat_events
 
 CONFIG = """default_model = "m"
 [models.m]
@@ -34,32 +32,21 @@ base_url = "{}"
 api_key = "k"
 context_window = 10_000_000
 """
-SCENARIO = "extends: local\nextensions: [{module: delegate, config: {max_children: 1000}}]"
-FIRST_REPLY = "from agentm import Agent; assert Agent().run('hello') == 'Done.'"
 
 
 @cache
 def reply_to(job, size):
-    if job == "argument":
-        text = json.dumps({"path": "big.txt", "content": "x" * size})
-        pieces = (text[start : start + 8] for start in range(0, len(text), 8))
-        head = {"index": 0, "id": "c", "type": "function", "function": {"name": "write"}}
-        deltas = [head, *({"index": 0, "function": {"arguments": each}} for each in pieces)]
-        events = [*(chunk(tool_calls=[each]) for each in deltas), chunk("tool_calls")]
-    else:
-        calls = {
-            "calls": [call("read", path="note.txt")] * size,
-            "turns": [call("read", path="note.txt")],
-            "delegates": [delegate("worker")] * size,
-            "isolated": [delegate("apart")] * size,
-            "specialists": [call(f"helper{n}", task="Do it.") for n in range(size)],
-        }
-        events = chat_events(calls.get(job, ["Done."]))
+    calls = {
+        "turns": [call("read", path="note.txt")],
+        "isolated": [delegate("apart")] * size,
+        "specialists": [call(f"helper{n}", task="Do it.") for n in range(size)],
+    }
+    events = chat_events(calls.get(job, ["Done."]))
     return Raw([b"".join(map(framed, events))])
 
 
 class Obedient(Server):
-    """Does what a prompt such as `do calls 50` says."""
+    """Does what a prompt such as `do turns 50` says."""
 
     def answer(self, request):
         if order := re.search(rb'"do (\w+) (\d+)"', request.raw):
@@ -91,12 +78,8 @@ def timed(cells):
 def project(job="", size=0):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         write(Path("note.txt"), "A note.\n")
-        write(Path("wide.yaml"), SCENARIO)
-        if job in ("delegates", "isolated"):
-            add_agent(Path(), "worker")
+        if job == "isolated":
             add_agent(Path(), "apart", "isolation: process")
-        for number in range(size * (job == "skills")):
-            add_skill(Path(), f"skill-{number}", body="A step to take.\n" * 300)
         for number in range(size * (job == "agents")):
             add_agent(Path(), f"agent-{number}", "tools: read, grep")
         yield
@@ -128,10 +111,10 @@ def in_local(job, size):
     """One prompt in `local`, from the session's start to its end."""
     cells, prompt = [], f"do {job} {size}"
     for way in WAYS:
-        with project(job, size), timed(cells), Agent(scenario="./wide.yaml") as agent:
+        with project(job, size), timed(cells), Agent(scenario="local") as agent:
             assert way(agent, prompt) == "Done."
             assert all(each["ok"] for each in agent.executions), agent.executions[0]
-    command = [sys.executable, "-m", "agentm", "--scenario", "./wide.yaml", "-p", prompt]
+    command = [sys.executable, "-m", "agentm", "-p", prompt]
     with project(job, size), timed(cells):
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         assert done.stdout == b"Done.\n", done.stderr
@@ -170,22 +153,10 @@ def history(job, size):
     return cells
 
 
-def first_reply(job, size):
-    cells = []
-    with timed(cells):
-        subprocess.run([sys.executable, "-c", FIRST_REPLY], check=True)
-    return cells
-
-
 JOBS = [
-    ("A new process, to its first reply", first_reply, "", [1]),
     ("One reply in `local`", in_local, "nothing", [1]),
-    ("Bytes of an argument, 8 a delta", in_local, "argument", [100_000, 1_000_000]),
-    ("Calls in one reply", in_local, "calls", [50, 500]),
     ("Turns in one run", in_local, "turns", [200, 2_000]),
-    ("Delegates side by side", in_local, "delegates", [20, 200]),
     ("Isolated delegates", in_local, "isolated", [1]),
-    ("Skill files", in_local, "skills", [200, 2_000]),
     ("Agent files", in_local, "agents", [20, 200]),
     ("Specialists side by side", specialists, "specialists", [20, 200]),
     ("Prompts, with a look at the history after each", prompts, "", [200, 2_000]),
@@ -194,8 +165,8 @@ JOBS = [
 
 
 def main(word=""):
-    with project("delegates"):  # so that no job pays for the imports
-        Agent(scenario="local").run("do delegates 1")
+    with project():  # so that no job pays for the imports
+        Agent(scenario="local").run("do turns 1")
         print("| CPU, ms | Size | run | arun | stream | astream | Command |\n" + "|---" * 7 + "|")
         for name, measure, job, sizes in JOBS:
             for size in sizes if word.lower() in name.lower() else ():
