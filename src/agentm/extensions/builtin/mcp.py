@@ -2,13 +2,13 @@
 
 import os
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.lib.extras import require_extra
 from agentm.core.lib.mcp import Server
 
 if TYPE_CHECKING:
@@ -73,10 +73,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
 
 
 def _mount(api: ExtensionAPI, config: Config) -> "Mount":
-    if not find_spec("mcp"):
-        raise ConfigError(
-            'MCP servers need the extra: run `pip install ".[mcp]"` in agentm\'s source folder'
-        )
+    require_extra("mcp", "mcp", by="an MCP server")
     from agentm.core.lib.mcp.mounting import Mount
 
     return Mount(api, config.search_above)

@@ -1,13 +1,12 @@
 """Keeps each session's log in PostgreSQL, so that any machine can go on with it."""
 
-from importlib.util import find_spec
-
 from msgspec import Struct
 
 from agentm.core.abi.entries import Header
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.ports import SessionManager, StoredSession
+from agentm.core.lib.extras import require_extra
 
 
 class Config(Struct, frozen=True):
@@ -40,8 +39,7 @@ class _Store:
         return await (await self._connected()).open(session_id)
 
     async def _connected(self) -> SessionManager:
-        if not find_spec("psycopg"):
-            raise ConfigError("postgres_store needs the postgres extra: install agentm[postgres]")
+        require_extra("postgres", "psycopg", by="postgres_store")
         from agentm.core.lib.storing.postgres import Database, PostgresSessionManager
 
         url = self._config.url or self._api.session.env.endpoint("AGENTM_POSTGRES_URL")

@@ -1,11 +1,9 @@
 """One session's use of embedded models: their windows, their servers and their replies."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec import structs
 
-from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.messages import AssistantMessage, Request
 from agentm.core.abi.ports import Model, OnDelta
@@ -14,13 +12,10 @@ from agentm.core.lib.embedded.fetch import fetch
 from agentm.core.lib.embedded.header import Header, read_header
 from agentm.core.lib.embedded.server import Server, serve
 from agentm.core.lib.embedded.sources import Repo, source
+from agentm.core.lib.extras import require_extra
 from agentm.core.lib.models.providers import WireProvider
 
 _WINDOW = 16_384  # unless the profile asks for more: the memory for all of it is taken at once
-_NO_EXTRA = (
-    "an embedded model needs the extra `embedded`:\n"
-    '  run `pip install ".[embedded]"` in agentm\'s source folder'
-)
 
 
 class Engine:
@@ -33,8 +28,7 @@ class Engine:
     def measured(self, model: Model) -> Model:
         """The profile with the window and the cap that will hold, once its file is on disk."""
         found = self._file(model.model)
-        if not find_spec("xllamacpp"):
-            raise ConfigError(_NO_EXTRA)
+        require_extra("embedded", "xllamacpp", by="an embedded model")
         if isinstance(found, Repo):
             return model
         window = min(model.context_window or _WINDOW, found[1].window)
