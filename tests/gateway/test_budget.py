@@ -112,3 +112,32 @@ async def test_the_chats_files_are_capped_and_the_operators_own_do_not_count(ser
     while (reply := await peer.reply())["id"] != "3":
         pass
     assert reply["text"] == "Stopped." and len(list((home / "sessions").iterdir())) == 2
+
+
+async def test_the_logs_of_a_chats_children_take_room_too(serve, home):
+    write(home / "agents/scout.md", "---\nname: scout\ndescription: Looks\n---\nLook.")
+    look = AssistantMessage((Text("x" * 900_000), call("ls")), usage=Usage(1, 1))
+    script = call("delegate", agent="scout", task="look"), look, costing(20), "Done."
+    gateway = await serve(*script, scenario="local")
+    assert (await (await gateway.join()).say("Go"))["text"] == "Done."
+    await gateway.stop()
+    peer = await (await serve(max_disk=800_000)).join()
+    assert (await peer.send("Hi")).get("code") == "storage"
+
+
+async def test_a_request_that_a_runs_own_cap_holds_back_costs_nothing(serve):
+    cap = "agentm.extensions.builtin.limits", {"max_tokens": 500}
+    peer = await (await serve(atoms=[cap], tokens_per_day=1_000)).join()
+    assert "would pass it" in (await peer.say("word " * 1_000))["detail"]
+    assert (await peer.send("Hi"))["type"] == "accepted"
+
+
+async def test_a_reply_that_breaks_off_is_paid_for_with_its_request(serve):
+    async def breaks(request, on_delta):
+        await on_delta(Delta("text", "Well"))
+        raise ProviderError("filtered")
+
+    model = atom(lambda api: api.wrap_port(StreamFn, lambda _: breaks))
+    peer = await (await serve(atoms=[model], tokens_per_day=1_000)).join()
+    await peer.say("word " * 1_000)
+    assert (await peer.send("Hi")).get("code") == "spent"

@@ -190,3 +190,14 @@ def test_token_files_as_people_save_them(tmp_path):
             read_tokens(file, TCP)
     with pytest.raises(ConfigError, match="needs a token"):
         read_tokens(None, TCP)
+
+
+async def test_connections_with_no_token_cannot_keep_a_client_out(serve):
+    gateway = await serve("ok", tokens={TOKEN: "one"}, max_connections=1)
+    silent, writer = await asyncio.open_connection("127.0.0.1", gateway.address.port)
+    strangers = [await Peer.knock(gateway.address) for _ in range(100)]
+    assert (await (await gateway.join(token=TOKEN)).say("Hi"))["text"] == "ok"
+    assert silent.at_eof() and strangers[0].socket.close_code  # the oldest made room
+    await strangers[-1].tell("hello", version=1, channel="late", token=TOKEN)
+    assert await close_code(strangers[-1]) == 1013
+    writer.close()

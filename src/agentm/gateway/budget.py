@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from agentm.core.abi.events import (
@@ -15,19 +13,20 @@ from agentm.core.abi.events import (
     Deny,
     EntryEvent,
     Notice,
+    RequestFailedEvent,
     RunEndEvent,
     SendEvent,
 )
 from agentm.core.abi.messages import AssistantMessage
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.models.tokens import BYTES_PER_TOKEN, message_tokens, setup_tokens
+from agentm.gateway.disk import Disk
 from agentm.gateway.ledger import EVERYONE, Ledger
 from agentm.gateway.limits import Limits
 from agentm.gateway.protocol import RefusalError
 
 _DAY = 86_400  # seconds
 _MEASURE_EVERY = 60  # seconds
-_FILES = {"sessions": "chat-", "memory": "chat-", "gateway": ""}  # how the names begin, by folder
 
 log = logging.getLogger("agentm.gateway")
 
@@ -36,8 +35,8 @@ class Budget:
     """The tokens are counted in the ledger, so that a restart renews nothing."""
 
     def __init__(self, ledger: Ledger, limits: Limits, home: Path) -> None:
-        self._ledger, self._limits, self._home = ledger, limits, home
-        self._bytes = _bytes_kept(home)
+        self._ledger, self._limits, self._disk = ledger, limits, Disk(home)
+        self._bytes = self._disk.used()
         self._reported: set[tuple[int, str]] = set()
 
     def check_tokens(self, sender: bytes) -> None:
@@ -64,7 +63,7 @@ class Budget:
         """For ever, since replies take room too, and the operator may have freed some."""
         while True:
             await asyncio.sleep(_MEASURE_EVERY)
-            self._bytes = await in_thread(_bytes_kept, self._home)
+            self._bytes = await in_thread(self._disk.used)
 
     def _report(self, key: str, fix: str) -> None:
         """To the operator, once a day."""
@@ -103,15 +102,18 @@ class Till:
                 self._settle(session, entry.record)
             case CompletionEvent(session, reply=AssistantMessage() as reply):
                 self._settle(session, reply)
-            case RunEndEvent(session, result) if session in self._advanced:
-                self._settle(session, None, refund=result.reason == "error")
+            case RunEndEvent(session) if session in self._advanced:
+                self._settle(session, None)
 
-    def _settle(
-        self, session: str, reply: AssistantMessage | None, *, refund: bool = False
-    ) -> None:
+    def refund(self, event: RequestFailedEvent) -> None:
+        """A request that failed before any of its reply came was refused, or never sent."""
+        if not self._streamed[event.session]:
+            self._budget.charge(self._sender(), -self._advanced.pop(event.session, 0))
+
+    def _settle(self, session: str, reply: AssistantMessage | None) -> None:
         advanced, streamed = self._advanced.pop(session, 0), self._streamed.pop(session, 0)
         if reply is None:
-            due = streamed // BYTES_PER_TOKEN - advanced * refund
+            due = streamed // BYTES_PER_TOKEN
         elif (usage := reply.usage).input:
             due = usage.input - usage.cache_read * 9 // 10 + usage.output - advanced
         else:  # the server counts nothing, so the estimate stands
@@ -121,13 +123,3 @@ class Till:
 
 def _today() -> int:
     return int(time.time()) // _DAY
-
-
-def _bytes_kept(home: Path) -> int:
-    total = 0
-    for folder, start in _FILES.items():
-        with suppress(OSError), os.scandir(home / folder) as files:
-            for file in files:
-                with suppress(OSError):  # deleted meanwhile
-                    total += file.stat().st_size if file.name.startswith(start) else 0
-    return total

@@ -11,6 +11,7 @@ from msgspec import structs
 from agentm.core.abi.entries import Stop
 from agentm.core.abi.events import (
     Notice,
+    RequestFailedEvent,
     RunResult,
     RunStartEvent,
     SendEvent,
@@ -22,6 +23,7 @@ from agentm.core.runtime.session import AgentSession
 from agentm.gateway import runs, showing
 from agentm.gateway.asking import Asker
 from agentm.gateway.budget import Till
+from agentm.gateway.disk import CHAT_PREFIX
 from agentm.gateway.ledger import Channel, digest
 from agentm.gateway.protocol import Event, Frame, RefusalError, Reply
 from agentm.terminal.gauge import Gauge
@@ -61,7 +63,7 @@ class Chat:
     @property
     def key(self) -> str:
         """Names the chat's files, whatever its client calls it."""
-        return f"chat-{digest(self.channel, self.name).hex()}"
+        return CHAT_PREFIX + digest(self.channel, self.name).hex()
 
     @property
     def sender(self) -> str:
@@ -121,6 +123,7 @@ class Chat:
             session = AgentSession(config)
             session.bus.subscribe(Notice, self._relay, scope="tree")
             session.bus.subscribe(SendEvent, self._till.judge)
+            session.bus.subscribe(RequestFailedEvent, self._till.refund, scope="tree")
             await session.start(plan)
             self.session = session
         return self.session

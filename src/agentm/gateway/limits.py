@@ -17,7 +17,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     Args:
         tokens_per_day: Sent and received by all chats in a UTC day. A cached one counts a tenth.
         sender_tokens_per_day: Of those, by one sender.
-        max_disk: Bytes of the chats' logs, their memories and the ledger.
+        max_disk: Bytes of the chats' logs, their children's, their memories and the ledger.
         max_text: Characters in a message.
         messages_per_minute: From one sender, who may send them all at once.
         max_open_messages: Of one chat, that are waiting, running, or have a reply with no `ack`.

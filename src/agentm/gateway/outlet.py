@@ -8,7 +8,7 @@ from itertools import chain
 from websockets.asyncio.server import ServerConnection
 
 from agentm.core.lib.json import encode
-from agentm.gateway.protocol import EVENTS, TOO_SLOW, Frame
+from agentm.gateway.protocol import EVENTS, TRY_LATER, Frame
 
 
 class Outlet:
@@ -24,7 +24,7 @@ class Outlet:
 
     def send(self, frame: Frame) -> None:
         if self._backlog > self._max_backlog:
-            self.close(TOO_SLOW, "the client reads too slowly")
+            self.close(TRY_LATER, "the client reads too slowly")
         elif not self.closed.is_set():
             self._frames.append(data := encode(frame))
             self._backlog += len(data)

@@ -14,7 +14,7 @@ EVENTS: dict[type, str] = {kind: kind.__struct_config__.tag for kind in get_args
 
 # Close codes. After the first two, a client should not connect again by itself.
 REJECTED, REPLACED = 4400, 4409
-RESTARTING, TOO_SLOW = 1012, 1013
+RESTARTING, TRY_LATER = 1012, 1013
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Code = Literal[

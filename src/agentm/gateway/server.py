@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import math
 import os
 import socket
 import ssl
 import stat
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, cast
@@ -26,11 +26,11 @@ from agentm.gateway import protocol
 from agentm.gateway.address import Address, holder_of
 from agentm.gateway.hub import Hub
 from agentm.gateway.ledger import Channel
+from agentm.gateway.lobby import Connection, Lobby
 from agentm.gateway.outlet import Outlet
 from agentm.gateway.protocol import Accepted, FromClient, Hello, RefusalError, Send, Welcome
 
 _HELLO_SECONDS = 5
-_STRANGERS_BYTES = 65_536
 _CLOSE_SECONDS = 2
 _FRAMES_AT_ONCE = 16  # of one client, before the others get a turn
 
@@ -38,25 +38,13 @@ _quiet = logging.getLogger("agentm.gateway.sockets")
 _quiet.setLevel(logging.CRITICAL)  # a port scan is not worth a traceback
 
 
-class _Connection(ServerConnection):
-    """Until its hello has passed, it cannot make the gateway hold much."""
-
-    allowance: float = _STRANGERS_BYTES
-
-    def data_received(self, data: bytes) -> None:
-        self.allowance -= len(data)
-        if self.allowance < 0:
-            self.transport.abort()
-        else:
-            super().data_received(data)
-
-
 class Server:
     """`tokens` maps each token to its holder. Only a Unix socket may have none."""
 
     def __init__(self, hub: Hub, tokens: Mapping[str, str], origins: Sequence[str] = ()) -> None:
         self._hub, self._tokens, self._origins = hub, tokens, origins
-        self._sockets: set[ServerConnection] = set()
+        self._lobby = Lobby(hub.limits.max_connections)
+        self._clients: set[ServerConnection] = set()
 
     @asynccontextmanager
     async def listening(
@@ -72,7 +60,7 @@ class Server:
             )
             server = await serve(
                 self._serve,
-                create_connection=_Connection,
+                create_connection=cast(type[Connection], partial(Connection, self._lobby)),
                 process_request=self._vet,
                 max_size=protocol.LARGEST_FRAME,
                 max_queue=4,
@@ -94,22 +82,27 @@ class Server:
                 outlet.finish(protocol.RESTARTING, "the gateway is stopping")
             with suppress(TimeoutError):
                 await asyncio.wait_for(server.wait_closed(), _CLOSE_SECONDS)
-            for connection in self._sockets:
+            self._lobby.clear()
+            for connection in self._clients:
                 connection.transport.abort()
             if address.path:
                 Path(address.path).unlink(missing_ok=True)
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self._clients) >= self._hub.limits.max_connections
 
     def _vet(self, connection: ServerConnection, request: Request) -> Response | None:
         """Any web page can make a browser connect to this machine, and says so in `Origin`."""
         if any(origin not in self._origins for origin in request.headers.get_all("Origin")):
             return connection.respond(HTTPStatus.FORBIDDEN, "This origin is not allowed.\n")
-        if len(self._sockets) >= (most := self._hub.limits.max_connections):
+        if self._is_full:
+            most = self._hub.limits.max_connections
             reason = f"The gateway is at its limit of {most:,} connections.\n"
             return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, reason)
         return None
 
     async def _serve(self, connection: ServerConnection) -> None:
-        self._sockets.add(connection)
         try:
             with suppress(ConnectionClosed, TimeoutError):
                 try:
@@ -119,11 +112,10 @@ class Server:
                     await connection.send(encode(refusal.frame()), text=True)
                     farewell: tuple[int, str] = protocol.REJECTED, refusal.code
                 else:
-                    cast(_Connection, connection).allowance = math.inf
                     farewell = await self._converse(connection, channel, hello)
                 await asyncio.wait_for(connection.close(*farewell), _CLOSE_SECONDS)
         finally:
-            self._sockets.discard(connection)
+            self._clients.discard(connection)
             connection.transport.abort()  # a client that reads nothing would never see a close
 
     def _admit(self, data: bytes) -> tuple[Channel, Hello]:
@@ -144,6 +136,10 @@ class Server:
     async def _converse(
         self, connection: ServerConnection, channel: Channel, hello: Hello
     ) -> tuple[int, str]:
+        if self._is_full:  # since its handshake
+            return protocol.TRY_LATER, "the gateway is at its limit of connections"
+        cast(Connection, connection).admit()
+        self._clients.add(connection)
         hub = self._hub
         outlet = Outlet(connection, hello.events, hub.limits.max_backlog)
         first = (
