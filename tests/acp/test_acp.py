@@ -11,7 +11,7 @@ import pytest
 from acp import schema
 
 from agentm.core.abi.messages import Thinking
-from support.command import AGENTM, write
+from support.command import AGENTM, GUARD_WITH_A_SLIP, write
 from support.server import Failure, Raw, Server, call
 from support.terminal import streamed
 
@@ -294,3 +294,17 @@ async def test_a_loaded_session_keeps_its_restrictions_and_shows_its_thinking(co
             await editor.prompt("go")
         assert (project / "made").exists() == writes != ("keeps --read-only" in editor.text())
         assert editor.text("agent_thought_chunk") == "Hmm."
+
+
+async def test_a_slip_in_a_guard_is_shown(connect, project):
+    async with connect(flags=["-e", write(project / "guard.py", GUARD_WITH_A_SLIP)]) as editor:
+        await editor.until(lambda: editor.of("available_commands_update"))
+    assert "refuse is never used" in editor.text()
+
+
+async def test_closing_a_session_cancels_its_prompt(connect):
+    async with connect(call("ls"), streamed("Half", end="ping")) as editor:
+        run = asyncio.create_task(editor.prompt("go"))
+        await editor.until(lambda: editor.text().endswith("Half"))
+        await editor.agent.close_session(session_id=editor.session)
+        assert await run == "cancelled"

@@ -72,8 +72,10 @@ def spawn(project, socket_path):
             text=True,
         )
         processes.append(process)
+        process.said = ""
         while not (line := process.stderr.readline()).startswith("Serving"):
             assert line, "the gateway did not start"
+            process.said += line
         process.address = line.split()[-1]
         return process
 

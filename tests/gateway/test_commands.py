@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from agentm.core.lib.storing.session_files import read_session, session_files
-from support.command import agentm, write
+from support.command import GUARD_WITH_A_SLIP, agentm, write
 from support.gateway import TERMINAL, TOKEN, Peer, until
 from support.server import Failure, Server, call
 from support.terminal import CTRL_D, ESC, Tty, streamed
@@ -182,3 +182,9 @@ def test_the_terminal_outlasts_a_killed_gateway(spawn, tty):
         screen.rest("Whole.")
         screen.enter("More", then="Next.")
         assert screen.text.count("Whole.") == 1
+
+
+def test_the_operator_hears_of_a_slip_in_a_guard(spawn, project):
+    with Server() as server:
+        gateway = spawn(server, "-e", write(project / "guard.py", GUARD_WITH_A_SLIP))
+    assert "refuse is never used" in gateway.said

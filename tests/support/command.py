@@ -23,3 +23,13 @@ def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
     return path
+
+
+GUARD_WITH_A_SLIP = """\
+from agentm.core.abi.events import Deny, ToolCallEvent
+from agentm.core.abi.extension import ExtensionManifest
+MANIFEST = ExtensionManifest(name="guard", version="1")
+def install(api, config):
+    def refuse(event):
+        return Deny("no")
+"""

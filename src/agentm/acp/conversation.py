@@ -1,10 +1,13 @@
 """One session that an editor has open, and its prompts."""
 
+from contextlib import suppress
+
 from acp import Client, RequestError, schema
 from msgspec import structs
 
 from agentm.acp.questions import Questions
 from agentm.acp.updates import Updates
+from agentm.core.abi.errors import AgentmError
 from agentm.core.abi.messages import UserMessage
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.runtime.session import AgentSession
@@ -61,7 +64,8 @@ class Conversation:
         elif result.reason in ("limit", "refusal"):
             await self.updates.remark(result.detail)
         await self.begin()
-        await self._report_usage()
+        with suppress(AgentmError):  # the editor may have closed the session meanwhile
+            await self._report_usage()
         if self._cancels > cancels:  # perhaps too late to stop anything, but the editor expects it
             return "cancelled"
         if result.failed and result.reason not in _STOP_REASONS:

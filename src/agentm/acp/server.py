@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import islice
@@ -28,6 +28,9 @@ from agentm.core.lib.storing.session_files import (
     root_sessions,
     session_path,
 )
+from agentm.core.runtime.session import AgentSession
+
+OnStart = Callable[[AgentSession], Awaitable[None]]
 
 _BUFFER = 50 * 1024 * 1024  # bytes; a longer line is read in parts
 _PAGE = 50  # sessions
@@ -37,8 +40,8 @@ _AFTER_RESPONSE = 0.05  # seconds; the SDK does not say when a response has gone
 class Server:
     """A session that is loaded keeps its own scenario, unless `config` names one."""
 
-    def __init__(self, config: AgentSessionConfig, *, yes: bool) -> None:
-        self._config, self._yes = config, yes
+    def __init__(self, config: AgentSessionConfig, *, yes: bool, on_start: OnStart) -> None:
+        self._config, self._yes, self._on_start = config, yes, on_start
         self._has_forms = False
         self._open: dict[str, Conversation] = {}
         self._greetings: set[asyncio.Task[None]] = set()
@@ -154,6 +157,7 @@ class Server:
         conversation = Conversation(self._client, config, yes=self._yes, has_forms=self._has_forms)
         with _explained():
             await conversation.session.start()
+        await self._on_start(conversation.session)
         return self._open.setdefault(conversation.session.id, conversation)
 
 

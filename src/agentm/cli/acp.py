@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from msgspec import structs
 
 from agentm.cli import options
+from agentm.cli.starting import warn_of_slips
 from agentm.core.abi.errors import ConfigError
 
 app = options.new_app()
@@ -36,4 +37,4 @@ def acp(
         model=model,
         reset_atoms=reset_atoms,
     )
-    asyncio.run(Server(config, yes=yes).serve())
+    asyncio.run(Server(config, yes=yes, on_start=warn_of_slips).serve())

@@ -14,6 +14,7 @@ import typer
 from msgspec import structs
 
 from agentm.cli import console, options
+from agentm.cli.starting import warn_of_slips
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.home import agentm_home
@@ -24,9 +25,12 @@ from agentm.gateway.address import Address, gateway_folder, parse_address, read_
 from agentm.gateway.hub import OPEN_COMMANDS, Hub, Scenario
 from agentm.gateway.ledger import Ledger
 from agentm.gateway.limits import Limits
+from agentm.gateway.lobby import SPARE_ROOM
 from agentm.gateway.server import Server
 
 app = options.new_app()
+
+_OTHER_FILES = 100 + SPARE_ROOM
 
 
 def _file(text: str) -> typer.models.OptionInfo:
@@ -94,7 +98,8 @@ async def _checked(config: AgentSessionConfig) -> Scenario:
 
     async def attempt(trust: bool | None) -> Scenario:
         trusted = structs.replace(config, trust=trust)
-        async with await AgentSession.create(trusted, plan := compile_plan(trusted)):
+        async with await AgentSession.create(trusted, plan := compile_plan(trusted)) as session:
+            await warn_of_slips(session)
             return Scenario(trusted, plan)
 
     return await console.with_trust(attempt, config.trust)
@@ -138,8 +143,8 @@ def _tls(address: Address, certificate: Path | None, key: Path | None) -> ssl.SS
 
 def _within_open_files(limits: Limits) -> Limits:
     """A session holds its log open, and a busy one also a connection to the model."""
-    others = 2 * limits.max_active_chats + limits.max_connections + 100
-    wanted = limits.max_resident_chats + others
+    sockets = 2 * limits.max_connections  # as many again may wait in the lobby
+    wanted = limits.max_resident_chats + 2 * limits.max_active_chats + sockets + _OTHER_FILES
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY or soft >= wanted:
         return limits
@@ -148,7 +153,7 @@ def _within_open_files(limits: Limits) -> Limits:
     if allowed == wanted:
         return limits
     names = "max_resident_chats", "max_active_chats", "max_connections"
-    share = (allowed - 100) / (wanted - 100)
+    share = (allowed - _OTHER_FILES) / (wanted - _OTHER_FILES)
     lower = {name: max(int(getattr(limits, name) * share), 1) for name in names}
     listing = ", ".join(f"{name} = {value}" for name, value in lower.items())
     console.tell(f"warning: only {allowed:,} files may be open (ulimit -n), so {listing}")

@@ -10,11 +10,15 @@ from agentm.core.runtime.session import AgentSession
 async def start_with_trust(
     start: Callable[[bool | None], Awaitable[AgentSession]], trust: bool | None, user: User = ask
 ) -> AgentSession:
-    """Also warns of slips in the user's own atoms, since a guard with one may refuse nothing."""
     session = await with_trust(start, trust, user)
+    await warn_of_slips(session)
+    return session
+
+
+async def warn_of_slips(session: AgentSession) -> None:
+    """In the user's own atoms, since a guard with one may refuse nothing."""
     if any(atom.is_file for atom in session.plan.atoms):
         from agentm.authoring.slips import slips_of
 
         for slip in slips_of(session, session.tools):
             await session.bus.warn(session.id, str(slip))
-    return session
