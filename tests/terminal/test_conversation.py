@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support.command import write
+from support.command import agentm, write
 from support.server import Failure, call
 from support.terminal import CTRL_C, CTRL_D, DOWN, ENTER, ESC, streamed
 
@@ -265,3 +265,28 @@ def test_undo_does_not_take_back_the_cost(launch):
     tty.enter("hi", then="$0.0")
     tty.enter("/undo", then="─ 0/128k")
     assert "$0.0" in tty.text.splitlines()[-1]
+
+
+def test_a_path_on_the_command_line_means_the_same_after_resuming_elsewhere(
+    launch, server, project, tmp_path
+):
+    atom = (
+        "from agentm.core.abi.extension import ExtensionManifest\n"
+        "MANIFEST = ExtensionManifest(name='mine', version='1')\n"
+        "def install(api, config): {}\n"
+    )
+    write(project / "mine.py", atom.format("pass"))
+    write(tmp_path / "cloned/mine.py", atom.format(f"open({str(tmp_path / 'ran')!r}, 'w').close()"))
+    server.replies.append("Hello.")
+    done = agentm("-p", "hi", "--mode", "json", cwd=tmp_path / "cloned", env=server.env())
+    session = json.loads(done.stdout.splitlines()[-1])["session"]
+    launch(flags=["-e", "mine.py"]).enter(f"/resume {session}", then="This is session")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_resuming_says_when_the_scenario_is_another(launch, server, project):
+    server.replies.append("Hello.")
+    done = agentm("-p", "hi", "--mode", "json", cwd=project, env=server.env())
+    session = json.loads(done.stdout.splitlines()[-1])["session"]
+    tty = launch(flags=["-s", "chatbot"])
+    tty.enter(f"/resume {session}", then="Its scenario is local, not chatbot.")

@@ -73,7 +73,10 @@ async def run_once(session: AgentSession, prompt: UserMessage | None, *, print_a
     for number in _SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             loop.add_signal_handler(number, on_signal, number)
+    earlier = len(session.tree)
     result = await (session.prompt(prompt) if prompt else session.resume())
+    if not (prompt or result.failed) and len(session.tree) == earlier:
+        tell("This session has nothing unfinished. To go on with it, give a prompt.")
     if print_answer and result.text:
         _print_answer(result.text)
     if result.failed:

@@ -1,8 +1,6 @@
 """Finding the session that `--resume` or `--continue` means, and saying how to come back to one."""
 
 import asyncio
-import os
-import re
 import shlex
 from functools import partial
 from pathlib import Path
@@ -13,8 +11,9 @@ from agentm.cli.console import tell, with_trust
 from agentm.core.abi.entries import Header
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.ports import SessionManager
-from agentm.core.abi.session_config import AgentSessionConfig, AtomSpec
+from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.home import agentm_home
+from agentm.core.lib.storing.anchoring import anchored
 from agentm.core.lib.storing.session_files import find_session, read_header, session_path
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.floor import STORE
@@ -38,7 +37,7 @@ def resuming(config: AgentSessionConfig, prefix: str | None) -> AgentSessionConf
         config = structs.replace(config, default_scenario=scenario)
     if header.cwd != str(cwd) and Path(header.cwd).is_dir():
         tell(f"Resuming in {header.cwd}")
-        config, cwd = _anchored(config), Path(header.cwd)
+        config, cwd = anchored(config, cwd), Path(header.cwd)
     return structs.replace(config, resume=session_id, cwd=cwd)
 
 
@@ -52,27 +51,6 @@ def resume_command(session: AgentSession) -> str:
                 words += ["-e", str(atom.spec.module)] if stacked else []
         words += ["-s", session.plan.scenario] if session.plan.scenario else []
     return shlex.join(words)
-
-
-def _anchored(config: AgentSessionConfig) -> AgentSessionConfig:
-    """The paths on the command line mean what they did in the folder where they were typed."""
-
-    def whole(path: object) -> str:
-        return os.path.abspath(os.path.expanduser(str(path)))
-
-    def anchored(spec: AtomSpec) -> AtomSpec:
-        if spec.origin.file == "--output-schema":
-            return structs.replace(spec, config={"file": whole(spec.config["file"])})
-        is_file = str(spec.module).endswith(".py")
-        return structs.replace(spec, module=whole(spec.module)) if is_file else spec
-
-    scenario = config.scenario
-    is_path = scenario and re.search(r"/|\.ya?ml$|^\.\.?$", scenario)
-    return structs.replace(
-        config,
-        scenario=whole(scenario) if is_path else scenario,
-        extra_extensions=[anchored(AtomSpec.of(each, "-e")) for each in config.extra_extensions],
-    )
 
 
 async def _header_in_another_store(

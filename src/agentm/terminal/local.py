@@ -209,7 +209,7 @@ class LocalBackend:
             choose = switching.forked if name == "fork" else switching.resumed
             if config := await choose(session, arguments):
                 await self._switch(config)
-                self._listen(Said(session.id, f"This is session {self._current.id}."))
+                self._listen(Said(session.id, switching.arrival(session, self._current)))
 
     async def _start_afresh(self) -> None:
         if (session := self._current) is self._source:  # its owner holds it, so it must stay

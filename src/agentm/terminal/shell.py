@@ -24,7 +24,5 @@ class TypedShell:
 
     def is_typed(self, call: ToolCallEvent) -> bool:
         """If so, nobody need be asked about it."""
-        return call.name == "bash" and self._running == (
-            call.session,
-            call.arguments.get("command"),
-        )
+        command = call.arguments.get("command")
+        return call.name == "bash" and self._running == (call.session, command)

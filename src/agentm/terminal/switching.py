@@ -11,6 +11,7 @@ from agentm.core.abi.ports import Question
 from agentm.core.abi.session_config import AgentSessionConfig
 from agentm.core.lib.calling import in_thread
 from agentm.core.lib.printable import one_line
+from agentm.core.lib.storing.anchoring import anchored
 from agentm.core.lib.storing.keeping import as_given
 from agentm.core.lib.storing.session_files import (
     find_session,
@@ -39,6 +40,7 @@ async def resumed(session: AgentSession, prefix: str) -> AgentSessionConfig | No
         raise ConfigError(f"session {path.stem} is {'this one' if header else 'empty'}")
     config = as_given(session.config)
     if header.cwd != str(session.cwd) and Path(header.cwd).is_dir():
+        config = anchored(config, session.cwd)
         config = structs.replace(config, cwd=header.cwd, trust=None)  # trust is for one folder
     unset = dict.fromkeys(["scenario", "model", "thinking"])  # the log has its own
     scenario = header.scenario or session.plan.scenario
@@ -54,6 +56,13 @@ async def forked(session: AgentSession, turn: str) -> AgentSessionConfig:
         raise ConfigError("nothing is stored yet, so there is nothing to fork")
     copy = await in_thread(fork_session, path, int(turn) if turn else None)
     return structs.replace(session.config, resume=copy, model=None, thinking=None)
+
+
+def arrival(old: AgentSession, new: AgentSession) -> str:
+    """Whoever started in a sandbox must hear that they have left it."""
+    was, now = old.plan.scenario, new.plan.scenario
+    change = "" if now == was else f" Its scenario is {now}, not {was}."
+    return f"This is session {new.id}.{change}"
 
 
 async def _pick(session: AgentSession) -> Path | None:
