@@ -192,3 +192,28 @@ def test_it_picks_up_where_it_was_stopped(evaluate, project, server, workspaces,
     assert evaluate(*arguments).returncode == 0
     assert sorted(row["repeat"] for row in rows(project)) == list(range(1, 9))
     assert (len(server.requests), list(workspaces.glob("*/*"))) == (10, [])
+
+
+def test_a_change_to_what_an_atom_or_a_grader_imports_is_measured_again(project, server):
+    write(project / "lib/rules/__init__.py", "from . import words")
+    write(project / "lib/rules/words.py", "")
+    write(project / "lib/answers.py", "RIGHT = 'Paris.'")
+    write(
+        project / "mine.py",
+        "from agentm.core.abi.extension import ExtensionManifest\n"
+        "MANIFEST = ExtensionManifest(name='mine', version='1')\n"
+        "def install(api, config):\n    import rules\n",
+    )
+    write(project / "g.py", "import answers\ndef right(it): return it.answer == answers.RIGHT")
+    write(project / "tasks.yaml", "- {id: a, prompt: Capital, grader: 'g.py:right'}")
+
+    def requests_and_status():
+        env = server.env() | {"PYTHONPATH": str(project / "lib")}
+        agentm("eval", "tasks.yaml", "--out", "out", "-e", "mine.py", cwd=project, env=env)
+        return len(server.requests), rows(project)[-1]["status"]
+
+    assert requests_and_status() == requests_and_status() == (1, "passed")
+    write(project / "lib/rules/words.py", "POLITE = True")
+    assert requests_and_status() == (2, "passed")
+    write(project / "lib/answers.py", "RIGHT = 'Rome'")
+    assert requests_and_status() == (3, "failed")

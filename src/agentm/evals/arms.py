@@ -16,10 +16,11 @@ from agentm.core.abi.ports import Model
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, AtomSpec, Origin, Plan
 from agentm.core.lib.json import encode, plain
 from agentm.core.runtime.session import AgentSession
+from agentm.evals.imports import imported_digests, module_digest
 from agentm.extensions.floor import FLOOR
 from agentm.extensions.importing import import_atom
 from agentm.extensions.loader import compile_plan
-from agentm.extensions.places import BUILTIN
+from agentm.extensions.places import BUILTIN, BUILTIN_FOLDER
 from agentm.shipped import ROOT
 
 DEFAULT_TURNS = 100
@@ -55,7 +56,7 @@ async def prepare(arm: Arm, cwd: Path, trust: bool | None) -> Prepared:
         name = arm.model or stack.default_model()
         model = stack.resolve_model(name)
     facts = (model.provider, model.model, model.thinking, model.max_tokens, model.extra_body)
-    atoms = [(a.manifest.name, a.manifest.version, a.config, _digest(a.file)) for a in plan.atoms]
+    atoms = [(a.manifest.name, a.manifest.version, a.config, *_code(a)) for a in plan.atoms]
     described = encode((facts, model.context_window, arm.thinking, atoms, _texts(plan)))
     for folder in sorted({str(ROOT), str(plan.cwd)} - {"/"}, key=len, reverse=True):
         described = described.replace(encode(folder)[1:-1], b"")  # they differ between machines
@@ -154,6 +155,14 @@ def _spec(name: str, **config: object) -> AtomSpec:
 def _builtin(name: str, cwd: Path) -> Atom:
     module, _ = import_atom(_spec(name), cwd)
     return Atom(module.MANIFEST, module.install)
+
+
+def _code(atom: Atom) -> list[str]:
+    """Digests of an atom's file, and of the project's modules that it imports."""
+    if not (file := Path(atom.file)).is_file():
+        return [""]
+    own = _digest(file) if atom.is_file else module_digest(file)
+    return [own] if file.parent == BUILTIN_FOLDER else [own, *imported_digests(file)]
 
 
 def _texts(plan: Plan) -> list[str]:

@@ -50,7 +50,7 @@ def _json_lines(file: Path) -> Written:
                 yield json.loads(text, object_pairs_hook=_without_repeats), origin
         except (ValueError, RecursionError) as error:
             fix = pasting_fix(text) or "Write one whole object a line."
-            yield origin.problem(f"broken JSON: {getattr(error, 'msg', error)}", fix=fix), origin
+            yield origin.problem(_broken(error), fix=fix), origin
 
 
 def _json_list(file: Path) -> Written:
@@ -58,13 +58,14 @@ def _json_list(file: Path) -> Written:
     try:
         value = json.loads("".join(text_lines(file)), object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
-        message, line = (
-            f"broken JSON: {getattr(error, 'msg', error)}",
-            getattr(error, "lineno", None),
-        )
-        raise ConfigError(Problem(message, str(file), line, _OTHER_FORMS)) from None
+        line = getattr(error, "lineno", None)
+        raise ConfigError(Problem(_broken(error), str(file), line, _OTHER_FORMS)) from None
     for number, written in enumerate(value if isinstance(value, list) else [value], 1):
         yield written, Origin(f"{file}, task {number}")
+
+
+def _broken(error: Exception) -> str:
+    return f"broken JSON: {getattr(error, 'msg', error)}"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 from agentm.core.abi.messages import Usage
 from agentm.core.lib.json import encode
 from agentm.evals.arms import Arm
+from agentm.evals.imports import imported_digests
 from agentm.evals.tasks import Task
 
 Status = Literal[
@@ -106,7 +107,10 @@ def task_digest(task: Task, known: dict[str, str]) -> str:
     }
     if isinstance(task.grader, str):
         path, _, function = task.grader.rpartition(":")
-        named["grader"] = f"{content(path)}:{function}"
+        if task.grader not in known:
+            imported = imported_digests(Path(path).absolute())
+            known[task.grader] = ":".join([content(path), function, *imported])
+        named["grader"] = known[task.grader]
     elif task.grader:
         with suppress(OSError, TypeError):  # with no source, it counts as new in each process
             named["grader"] = inspect.getsource(task.grader)

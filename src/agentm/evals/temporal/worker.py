@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from agentm.core.abi.ports import SessionManager
 from agentm.core.lib.calling import FAILURES, describe, in_thread
 from agentm.core.lib.storing.postgres import Database, PostgresSessionManager
 from agentm.core.lib.tracing.otlp import trace_folder
+from agentm.evals.graders import import_grader
 from agentm.evals.runner import Runner, TrialSession, conduct, spoil
 from agentm.evals.temporal.changes import MOST_BYTES, WORKSPACE, Tracker, apply
 from agentm.evals.temporal.servers import OUTCOME, TRIAL, Outcome, connected, notes
@@ -80,6 +82,9 @@ class _Trials:
         if not (asked := notes(await self._database.entries(session_id), TRIAL)):
             raise ConfigError("the worker's AGENTM_POSTGRES_URL is not that of the eval")
         trial = msgspec.convert(asked[0], Trial)
+        if isinstance(trial.task.grader, str):  # first, since it may add to the path of its imports
+            with suppress(ConfigError):
+                import_grader(trial.task.grader)
         await in_thread(self._check_files, trial)
         # A later attempt takes the session from an earlier one, which may be only frozen.
         manager = PostgresSessionManager(self._database, generation=attempt)
