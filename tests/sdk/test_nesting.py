@@ -1,6 +1,7 @@
 """An agent that another's tool runs is bound by that one's gates."""
 
 import asyncio
+import contextvars
 import threading
 
 import pytest
@@ -223,3 +224,22 @@ def test_a_cap_on_cost_covers_a_specialist_with_a_key_of_its_own():
         helper.set_model("anthropic", "claude-haiku-4-5", api_key="k", base_url=server.url)
         with top, helper:
             assert top.run("go") == "Done." and top.executions[0].get("result") == "Helped."
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_specialist_that_asks_too_cannot_answer_a_rule_above(boss, worker, ran, depth):
+    inner = worker(approval=True, approve=lambda call: True)
+    boss(boss(inner) if depth == 2 else inner, approval_tools=["deploy"]).run("go")
+    assert not ran
+
+
+def test_an_agent_left_behind_by_a_specialist_is_bound_by_the_run_that_goes_on(
+    boss, scripted, worker, ran
+):
+    inner, contexts = worker(), []
+    leave = tool(name="leave")(lambda: contexts.append(contextvars.copy_context()))
+    top = boss(scripted(call("leave"), "Left.", tools=[leave]), extensions=[atom(no_deploys)])
+    top.add_tool(tool(name="later")(lambda: contexts[0].run(inner.run, "go")))
+    top.script.replies.insert(1, call("later"))
+    top.run("go")
+    assert top.executions[1]["result"] == "Tried." and not ran

@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 import sys
 import threading
 import time
@@ -166,3 +168,20 @@ def test_the_shell_shares_the_agents_history(project):
             tty.close()
     assert b"earlier" in server.requests[2].raw and b"launched" in server.requests[2].raw
     assert b"earlier" not in server.requests[3].raw and b"helpful" in server.requests[3].raw
+
+
+TEAM = """
+from agentm import Agent, OrchestratorAgent, shell, tool
+
+boss = OrchestratorAgent()
+boss.add_agent(Agent(tools=[tool(name="launch", approval=True)(lambda: "up")]), "pilot")
+shell(boss)
+"""
+
+
+def test_the_shell_calls_a_specialist_by_its_name(project):
+    with Server(call("pilot", task="go"), call("launch"), "Up.", "Done.") as server:
+        program = [sys.executable, "-c", TEAM]
+        options = {"cwd": project, "env": os.environ | server.env(), "text": True, "timeout": 60}
+        shown = subprocess.check_output(program, input="go\nyes\n", **options)
+    assert "Allow launch for the agent pilot?" in shown and "pilot Done: launch" in shown

@@ -34,4 +34,4 @@ class OrchestratorAgent(Agent):
         about = description or agent.system_description or f"Hand a task to {name}."
         # Handing over changes nothing itself, and each call of the specialist's is judged.
         self.add_tool(tool(name=name, description=about, effects=["read"])(delegate))
-        self._specialists += (agent,)
+        self._specialists[name] = agent

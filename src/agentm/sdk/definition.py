@@ -26,13 +26,14 @@ class AgentDefinition:
     tools: list[Tool]
     skills: list[dict[str, str]]
     _setup: Setup = Setup()
-    _specialists: tuple["AgentDefinition", ...] = ()
+    _specialists: dict[str, "AgentDefinition"]  # by name
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """A subclass adds its tools before `__init__` here has run."""
         self = super().__new__(cls)
         self.tools = list(map(usable, getattr(cls, "tools", ())))
         self.skills = list(map(load_skill, _several(getattr(cls, "skills", ()))))
+        self._specialists = {}
         return self
 
     def __init__(
@@ -109,11 +110,15 @@ class AgentDefinition:
         )
         return "\n\n".join(filter(None, (self.system_description or default, *skills)))
 
-    def _current_setup(self) -> Setup:
-        team = [self]
+    def _team(self) -> list["AgentDefinition"]:
+        """This agent, then its specialists at any depth."""
+        team: list[AgentDefinition] = [self]
         for member in team:  # which grows, and may lead back to this agent
-            team += [each for each in member._specialists if each not in team]
-        below = tuple(each._own_setup() for each in team[1:])
+            team += [each for each in member._specialists.values() if each not in team]
+        return team
+
+    def _current_setup(self) -> Setup:
+        below = tuple(each._own_setup() for each in self._team()[1:])
         return structs.replace(self._own_setup(), specialists=below)
 
     def _own_setup(self) -> Setup:

@@ -9,7 +9,8 @@ from typing import Any
 
 from msgspec import structs
 
-from agentm.core.abi.events import Ask, Deny, EntryEvent, ToolCallEvent
+from agentm.core.abi.entries import Entry, Note
+from agentm.core.abi.events import Ask, Deny, EntryEvent, RunStartEvent, ToolCallEvent
 from agentm.core.abi.extension import Command
 from agentm.core.abi.messages import UserMessage
 from agentm.core.abi.ports import Approver, Question, User
@@ -71,6 +72,7 @@ class _AgentBackend:
         self._enclosure = Enclosure(agent._conversation, agent.approve)
         self._away = partial(background.run_on, background.event_loop())
         self._opening = asyncio.Lock()
+        self._children = Children()
 
     async def open(self, listen: Listener, user: User) -> None:
         here = asyncio.get_running_loop()
@@ -98,6 +100,8 @@ class _AgentBackend:
         async with self._opening:
             session = await self._held.enter_async_context(agent._conversation.held(setup))
             self._held.enter_context(self._enclosure.around(session, self._approver(user, session)))
+            name_specialist = partial(self._name_specialist, listen)
+            self._held.callback(session.bus.subscribe(RunStartEvent, name_specialist, scope="tree"))
             self._local = LocalBackend(session)
             self._held.push_async_callback(self._local.close)
             await self._local.open(listen, user)
@@ -111,9 +115,19 @@ class _AgentBackend:
         async with self._opening:
             await self._held.aclose()
 
+    def _name_specialist(self, listen: Listener, event: RunStartEvent) -> None:
+        """By the note that a delegated agent's log begins with, and a specialist's lacks."""
+        if event.session == self._agent.session_id:
+            return
+        for member in self._agent._team():
+            for name, specialist in member._specialists.items():
+                if isinstance(specialist, Agent) and specialist.session_id == event.session:
+                    self._children[event.session] = name
+                    listen(EntryEvent(event.session, Entry(0, 0, 0, Note("agent", {"name": name}))))
+
     def _approver(self, user: User, session: AgentSession) -> Approver | None:
         if (approve := self._agent.approve) is None:
-            children = Children()
+            children = self._children
             self._held.callback(session.bus.subscribe(EntryEvent, children.hear, scope="tree"))
             return approver_for(user, children=children)
 

@@ -19,6 +19,7 @@ from agentm.core.abi.events import (
 )
 from agentm.core.abi.ports import Approver
 from agentm.core.lib.agents.binding import AsksAbove, as_seen_above, bind, singly
+from agentm.core.lib.guarding.rules import fits_any
 from agentm.core.runtime.bus import Bus
 from agentm.core.runtime.session import AgentSession
 
@@ -49,20 +50,20 @@ class Enclosure:
     @contextmanager
     def around(self, session: AgentSession, approver: Approver | None) -> Iterator[None]:
         """Give the session its approver, and bind it by the runs above."""
-        if self.outer and self.outer.cut_short:  # a tool's thread runs on after its call
+        if any(each.cut_short for each in self._above()):  # a tool's thread outlives its call
             raise AgentmError("the run whose tool started this agent has been stopped")
         self.session = session
         with ExitStack() as undo:
             undo.callback(self._empty, session)
             for event in (RunStartEvent, RunEndEvent):
                 undo.callback(session.bus.subscribe(event, self._follow))
-            if self.outer and (above := self.outer.session):
-                for unsubscribe in _bound(session, above):
+            if running := [each.session for each in self._above() if each.session]:
+                for unsubscribe in _bound(session, running[0]):
                     undo.callback(unsubscribe)
                 own = approver or _atoms_approver(session)
                 if self.approve and self.approve in (each.approve for each in self._above()):
                     own = None  # it is asked up there, and once is enough
-                approver = _both(own, _approver_of(above))
+                approver = _both(own, _approver_of(running[0]), _approval_tools(running))
             session.config = structs.replace(session.config, approver=approver)
             yield
 
@@ -76,7 +77,7 @@ class Enclosure:
 
     def _empty(self, session: AgentSession) -> None:
         session.config = structs.replace(session.config, approver=None)
-        self.outer = self.owner = self.approve = self.loop = self.session = None
+        self.owner = self.approve = self.loop = self.session = None
 
 
 def callers_loop() -> asyncio.AbstractEventLoop | None:
@@ -127,12 +128,23 @@ def _approver_of(session: AgentSession) -> Approver | None:
     return in_turn
 
 
-def _both(own: Approver | None, above: Approver | None) -> Approver | None:
-    """An agent's own approver can refuse what its gates ask about, and never speaks for others."""
+def _approval_tools(sessions: Sequence[AgentSession]) -> list[str]:
+    atoms = (atom for session in sessions for atom in session.plan.atoms)
+    rules = (atom.config for atom in atoms if atom.manifest.name == "tool_rules")
+    return [name for each in rules for name in each.approval]
+
+
+def _both(own: Approver | None, above: Approver | None, reserved: list[str]) -> Approver | None:
+    """An agent's own approver can refuse what its gates ask about, and never speaks for others.
+
+    With no approver above, a question that both ask, as each one's `permissions` do of the shell,
+    counts as its own; but not for the `reserved` tools, which a rule above names.
+    """
 
     async def approve(call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
         ours = tuple(ask for ask in asks if not isinstance(ask, AsksAbove))
-        if not above and (theirs := [ask.reason for ask in singly(asks) if ask not in ours]):
+        answerable = () if fits_any(call.name, reserved) else ours
+        if not above and (theirs := [ask.reason for ask in singly(asks) if ask not in answerable]):
             return Deny(f"the agent above asks for approval, and has no `approve`. {theirs[0]}")
         if own and ours and (answer := await own(call, ours)) is not True:
             return answer

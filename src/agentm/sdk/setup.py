@@ -81,9 +81,13 @@ class Setup(Struct, frozen=True, kw_only=True):
         """Those that are known before a start, and so not an MCP server's."""
         if self.scenario or self.extensions:
             config = self.config(str, InMemorySessionManager())
-            with suppress(ConfigError):  # it is raised when the agent runs
-                await (dry := AgentSession(config)).install(self.plan(config))
-                return list(dry.tools)
+            dry = AgentSession(config)
+            try:
+                with suppress(ConfigError):  # it is raised when the agent runs
+                    await dry.install(self.plan(config))
+                    return list(dry.tools)
+            finally:
+                await dry.shutdown()
         return [tool.name for tool in self.tools]
 
     def _without_scenario(self) -> list[AtomLike]:
