@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from math import inf
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from agentm.core.abi.messages import Usage
 from agentm.core.lib.models.prices import cost_of
 
 _SHORTEST_REPLY = 16  # tokens: the least that Responses takes
+_within: ContextVar[tuple[object, ...]] = ContextVar("the holds around this code", default=())
 
 
 class CapError(ProviderError):
@@ -25,7 +27,7 @@ class _Hold(NamedTuple):
 class Budget:
     def __init__(self, max_tokens: int | None, max_cost: float | None) -> None:
         self._max_tokens, self._max_cost = max_tokens or inf, max_cost or inf
-        self._holds: dict[object, _Hold] = {}  # by the task that is sending
+        self._holds: dict[object, _Hold] = {}
         self._freed = asyncio.Event()
         self.reset()
 
@@ -47,7 +49,8 @@ class Budget:
 
     @property
     def held_here(self) -> bool:
-        return asyncio.current_task() in self._holds
+        """Is this code, or whatever started its task, inside a request that is under way?"""
+        return any(key in self._holds for key in _within.get())
 
     @asynccontextmanager
     async def hold(self, model: str, sent: int, longest: int) -> AsyncIterator[int]:
@@ -69,14 +72,16 @@ class Budget:
         if allowed < min(longest, _SHORTEST_REPLY):
             why = self._reached(by_tokens=tokens - sent < affordable)
             raise CapError(f"{why} The next request, of about {sent:,} tokens, would pass it.")
-        task = asyncio.current_task()
-        self._holds[task] = _Hold(sent + allowed, asking + allowed * each)
+        key = object()
+        self._holds[key] = _Hold(sent + allowed, asking + allowed * each)
+        entered = _within.set((*_within.get(), key))
         try:
             yield allowed
         finally:
-            del self._holds[task]
+            del self._holds[key]
             self._freed.set()
             self._freed.clear()
+            _within.reset(entered)
 
     def _price(self, model: str, usage: Usage) -> float:
         cost = 0.0 if self._max_cost == inf else cost_of(model, usage)
