@@ -270,3 +270,24 @@ async def test_context_shows_the_largest_part_first(start):
     assert "of 10,000 (4" in lines[0]
     assert lines[1].split()[:3] == ["Your", "prompts", "4,008"]
     assert any("Results of look" in line for line in lines)
+
+
+async def test_a_child_that_a_request_waits_for_does_not_wait_for_that_request(start):
+    async def consult(request):
+        return (await (await session.spawn()).prompt("Advise me")).text
+
+    session = await start(builtin("limits", max_tokens=5000), script=[consult, "Advice."])
+    async with asyncio.timeout(10):
+        assert (await session.prompt("Go")).text == "Advice."
+
+
+async def test_an_undo_neither_takes_back_the_bill_nor_doubles_it(start):
+    def reply(text):
+        return AssistantMessage((Text(text),), "openai/gpt-4o", usage=Usage(100_000, 0))
+
+    session = await start(TOOLS, builtin("usage"), builtin("undo"), script=map(reply, "abc"))
+    await session.prompt("One")
+    await session.prompt("Two")
+    await session.call_tool("aside", {})
+    await session.prompt("/undo")
+    assert (await session.prompt("/cost")).text.startswith("$0.7500")

@@ -7,6 +7,8 @@ from functools import partial
 
 import pytest
 
+from agentm.core.abi.events import EntryEvent
+from agentm.core.abi.messages import ToolResult
 from agentm.core.lib.storing.forking import fork_session
 from agentm.core.lib.storing.pruning import prune_undo
 from agentm.core.lib.storing.session_files import session_path
@@ -326,3 +328,21 @@ async def test_pruning_keeps_only_what_a_session_can_still_restore(did, repo, ho
     await (await did(sh("echo z > crlf"))).prompt("/undo")
     await session.prompt("/undo")
     assert contents(repo) == before
+
+
+async def test_a_record_made_after_the_run_is_not_carried_into_the_next_undo(start, repo):
+    @atom
+    def interrupting(api):
+        def at_a_result(event):
+            if isinstance(event.entry.record, ToolResult):  # so as the closing snapshot begins
+                api.session.interrupt()
+
+        api.bus.subscribe(EntryEvent, at_a_result)
+
+    session = await start(interrupting, *ATOMS, script=["Hello.", sh("echo z > c")])
+    for prompt in ("Hi", "Go", "/undo"):
+        await session.prompt(prompt)
+    assert not (repo / "c").exists()
+    write(repo / "c", "z\n")
+    assert (await session.prompt("/undo")).text == "Took back: Hi"
+    assert (repo / "c").exists()

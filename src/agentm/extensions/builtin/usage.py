@@ -69,7 +69,7 @@ def _part_of(message: Message) -> str:
 
 def _cost(session: Session) -> str:
     by_model: defaultdict[str, list[Usage]] = defaultdict(list)
-    for model, usage in spending(session.entries):
+    for model, usage in spending(session.tree):  # an undo does not take back the bill
         by_model[model].append(usage)
     if not by_model:
         return "Nothing has been spent yet."

@@ -18,8 +18,8 @@ from agentm.core.lib.undoing.store import TOPIC, Step, Store, Version
 from agentm.core.lib.undoing.trail import Trail
 
 _TYPED = ("user", "skill")  # the sources of input that a person gave
-# Notes on the conversation that is taken back, and one that is read from every branch.
-_NOT_SETTINGS = ("undone", "compaction", keeping.TOPIC)
+# Notes on the run that is taken back, and those that are read from every branch.
+_NOT_SETTINGS = (TOPIC, "undone", "compaction", "spent", keeping.TOPIC)
 _MOST_LISTED = 20
 
 
