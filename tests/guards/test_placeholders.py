@@ -1,11 +1,14 @@
+import pytest
+
 from agentm.core.lib.confining import placeholders
 from agentm.core.lib.home import repository_folders
 from support.command import write
 
 
-def test_a_placeholder_is_not_taken_for_a_repository(project):
+@pytest.mark.parametrize("kind", ["folder", "config"])
+def test_a_placeholder_is_not_taken_for_a_repository(project, kind):
     write(project / ".git/HEAD", "")
-    placeholders.hold(f"{project}/sub/.git", "folder")
+    placeholders.hold(f"{project}/sub/.git", kind)
     assert repository_folders(project / "sub") == [project, project / "sub"]
 
 

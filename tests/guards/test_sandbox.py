@@ -14,6 +14,7 @@ from agentm.extensions.environment import set_trust
 from agentm.testing import call
 from agentm.testing.operations import OperationsConformance
 from support.agents import Cast, add_agent, delegate
+from support.atoms import write_atom
 from support.command import AGENTM, write
 from support.counterparts import program
 from support.server import Server
@@ -241,3 +242,14 @@ async def test_the_real_client_takes_the_options(guarded, project, tmp_path, mon
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
     with pytest.raises(ConfigError, match=r"(?s)cannot start.*(?i:connect).*Start the container"):
         await guarded(scenario="sandbox:container")
+
+
+async def test_an_atom_that_a_reload_adds_is_protected(start, scenario, project, home):
+    text = f"name: mine\nextends: {scenario}\n"
+    manifest = write(home / "scenarios/mine/manifest.yaml", text)
+    session = await start(scenario="mine")
+    file = write_atom(project, "added")
+    write(manifest, f"{text}extensions: [{file}]")
+    await session.reload()
+    await bash(session, "echo changed > added.py")
+    assert "MANIFEST" in file.read_text()

@@ -1,7 +1,6 @@
 """The folders where agentm keeps things."""
 
 import os
-import stat
 from pathlib import Path
 
 
@@ -43,9 +42,11 @@ def repository_folders(cwd: Path) -> list[Path]:
 
 
 def _is_repository(folder: Path) -> bool:
-    """A sandbox holds the name `.git` with an empty, sticky folder while a command runs."""
-    try:
-        sticky = os.stat(git := folder / ".git").st_mode & stat.S_ISVTX
-    except OSError:
+    """A sandbox holds the name `.git` with a placeholder while a command runs."""
+    if not os.path.exists(git := f"{folder}/.git"):
         return False
-    return not sticky or os.path.exists(git / "HEAD")
+    if os.path.exists(f"{git}/HEAD"):
+        return True
+    from agentm.core.lib.confining.placeholders import is_placeholder
+
+    return not is_placeholder(git)

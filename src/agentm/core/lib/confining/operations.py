@@ -85,6 +85,7 @@ def confine(api: ExtensionAPI, bounds: Bounds, engine: Engine) -> None:
     api.register_port(Operations, sandbox)
     api.bus.subscribe(FileAccessEvent, sandbox.judge)
     api.on_start(sandbox.check)
+    api.on_reload(sandbox.forget_layout)
     api.defer(sandbox.close)
 
 
@@ -102,6 +103,10 @@ class Sandbox:
         except OSError as error:
             message = f"the sandbox cannot start: {error.strerror}"
             raise ConfigError(Problem(message, fix=self._engine.fix)) from None
+
+    def forget_layout(self) -> None:
+        """A reload may bring other rules, and other files that are loaded as code."""
+        self._keeper = None
 
     def judge(self, event: FileAccessEvent) -> Deny | None:
         reason = self._kept().layout.refusal(event.path, event.named, writes=event.effect != "read")
@@ -150,7 +155,7 @@ class Sandbox:
 
     def _kept(self) -> Keeper:
         rules = self._api.get_port(Permissions)()
-        if not self._keeper or self._keeper.layout.rules != rules:  # after a reload
+        if not self._keeper or self._keeper.layout.rules != rules:  # which an atom may change
             layout = Layout(self._api.session, self._bounds, rules, self._engine.system)
             self._keeper = Keeper(layout, mortal=self._engine.mortal)
         return self._keeper
