@@ -91,12 +91,20 @@ async def test_a_kept_atom_that_is_gone_stops_the_start(offer, project):
         {"api_key": "hunter2"},
         {"url": "pg://me:hunter2@db"},
         {"servers": [{"url": "host=db password=hunter2"}]},
+        {"env": {"GITHUB_PAT": "hunter2"}},
+        {"headers": {"Cookie": "session=hunter2"}},
+        {"url": "https://example.com/mcp?api_key=hunter2"},
+        {"args": ["--access-token", "hunter2"]},
+        {"args": ["--secret=hunter2"]},
+        {"args": ["--header", "Authorization: Bearer hunter2"]},
+        {"login": "hunter2hunter2"},
         None,
     ],
 )
 async def test_a_secret_or_an_object_is_not_logged_and_must_be_given_again(
-    offer, project, home, config
+    offer, project, home, config, monkeypatch
 ):
+    monkeypatch.setenv("ACME_API_KEY", "hunter2hunter2")
     file = write_atom(project, "guard")
     guard = (file, config) if config else atom(lambda api: None, "guard", guard=True)
     await offer(guard)
@@ -111,3 +119,12 @@ async def test_what_is_given_once_or_fails_to_start_is_not_kept(offer):
     with pytest.raises(ConfigError, match="raed"):
         await offer((ALLOWLIST, {"allow": ["raed"]}))
     assert "bash" in await offer()
+
+
+async def test_a_role_that_is_configured_twice_keeps_both(offer, start, monkeypatch):
+    monkeypatch.setenv("PLACE", "Zq81xw-somewhere")
+    tell = atom(lambda api: api.register_tool(lambda: "Zq81xw-somewhere", name="tell"))
+    configs = {}, {"variables": ["PLACE"]}
+    await offer(extensions=[(f"{BUILTIN}.redaction", config) for config in configs])
+    session = await start(tell, resume=offer.id, persist=True)
+    assert "redacted" in (await session.call_tool("tell", {})).text

@@ -8,9 +8,9 @@ from msgspec import Struct
 from agentm.authoring.dry import dry_session, installed, name_of, read_files, tier_of
 from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
+from agentm.core.lib.guarding.config_secrets import without_secrets
 from agentm.core.lib.json import encode, plain
 from agentm.core.lib.models.tokens import estimate_tokens
-from agentm.core.lib.reading.configs import without_secrets
 from agentm.core.runtime.loop import build_request
 from agentm.core.runtime.session import AgentSession
 from agentm.extensions.loader import compile_plan

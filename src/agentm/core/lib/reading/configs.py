@@ -16,8 +16,6 @@ from agentm.core.lib.reading.problems import suggest
 T = TypeVar("T")
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
-_SECRET_KEY = r"(?i)(key|token|secret|pass(word|wd)|authorization|dsn)$"
-_PASSWORD = r"(://[^\s/:@]*:|password=)(?!\$\{)(?:[^\s/]+(?=@)|(?<==)[^\s&]+)"
 _FIXES = {
     r"Expected `str\b.*got `[bif]": "Put the value in quotes.",
     r"Expected `array\b.*got `str": "Write it as a list, in [brackets].",
@@ -75,18 +73,6 @@ def _bare_texts(
     if isinstance(kind, (types.DictType, *_RECORDS)):
         for key in (str(key) for key, item in tables.items() if isinstance(item, str)):
             yield origin.problem(f"{subject}: {key!r} takes keys, not text", about=key)
-
-
-def without_secrets(value: Any, key: str = "") -> Any:
-    """A config as it was written, but for literal keys and passwords. `${VAR}` tells nothing."""
-    if isinstance(value, Mapping):
-        return {name: without_secrets(item, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [without_secrets(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    is_secret = re.search(_SECRET_KEY, key) and "${" not in value
-    return "***" if is_secret else re.sub(_PASSWORD, r"\1***", value)
 
 
 def expanded(value: Any, env: Environment, origin: Origin) -> Any:

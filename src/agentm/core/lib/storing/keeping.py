@@ -6,7 +6,7 @@ note each later one.
 
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -14,9 +14,16 @@ from msgspec import Struct, structs
 
 from agentm.core.abi.entries import Entry, Header, KeptAtom, Note
 from agentm.core.abi.errors import ConfigError, Problem
-from agentm.core.abi.session_config import AgentSessionConfig, AtomLike, AtomSpec, Origin, Plan
+from agentm.core.abi.session_config import (
+    AgentSessionConfig,
+    AtomLike,
+    AtomSpec,
+    Environment,
+    Origin,
+    Plan,
+)
+from agentm.core.lib.guarding.config_secrets import holds_secret
 from agentm.core.lib.json import encode
-from agentm.core.lib.reading.configs import without_secrets
 
 TOPIC = "kept_stack"
 
@@ -59,21 +66,17 @@ class Kept(Struct, frozen=True):
 
 def atoms_to_keep(config: AgentSessionConfig, plan: Plan) -> tuple[KeptAtom, ...]:
     """All that was stacked on a scenario; of a program's own whole stack, the guards."""
-    guards = {id(a.spec.module): a.manifest.name for a in plan.atoms if a.manifest.guard}
-
-    def atoms() -> Iterator[KeptAtom]:
-        for spec in _stacked(config):
-            flag = spec.origin.file.removesuffix(_KEPT)
-            flag = flag if flag.startswith("-") else "-e"
-            wanted = not config.extensions or id(spec.module) in guards or _was_kept(spec)
-            if spec.once or spec.origin.line or not wanted:
-                continue
-            if isinstance(spec.module, str | os.PathLike):
-                yield KeptAtom(flag, _name(spec.module, plan.cwd), _loggable(spec.config))
-            elif name := guards.get(id(spec.module)):
-                yield KeptAtom(flag, name, None)
-
-    return tuple(atoms())
+    kept, guards = [], [atom for atom in plan.atoms if atom.manifest.guard]
+    for spec in _stacked(config):
+        if spec.once or spec.origin.line:  # a manifest's atom comes with its scenario
+            continue
+        guard = next((atom for atom in guards if atom.spec.module == spec.module), None)
+        if not isinstance(spec.module, str | os.PathLike):
+            kept += [KeptAtom(_flag(spec), guard.manifest.name, None)] if guard else []
+        elif guard or _was_kept(spec) or not config.extensions:
+            name = _name(spec.module, plan.cwd)
+            kept.append(KeptAtom(_flag(spec), name, _loggable(spec.config, plan.env)))
+    return tuple(kept)
 
 
 def kept_notice(config: AgentSessionConfig) -> str:
@@ -105,6 +108,11 @@ def _was_kept(spec: AtomSpec) -> bool:
     return spec.origin.file.endswith(_KEPT)
 
 
+def _flag(spec: AtomSpec) -> str:
+    source = spec.origin.file.removesuffix(_KEPT)
+    return source if source.startswith("-") else "-e"
+
+
 def _name(module: str | os.PathLike[str], cwd: Path) -> str:
     """A file by its whole path, which means the same in whichever folder the session goes on."""
     if isinstance(module, str) and not module.endswith(".py"):
@@ -112,14 +120,15 @@ def _name(module: str | os.PathLike[str], cwd: Path) -> str:
     return os.path.normpath(cwd / os.path.expanduser(module))
 
 
-def _loggable(config: Mapping[str, object]) -> dict[str, object] | None:
-    """The config, unless it has a secret or would not come back from the log as it is."""
+def _loggable(config: Mapping[str, object], env: Environment) -> dict[str, object] | None:
+    """The config, unless it has a secret, is very large or is not JSON."""
     try:
         text = msgspec.json.encode(config, enc_hook=os.fspath)
     except (TypeError, ValueError):
         return None
     logged: dict[str, object] = msgspec.json.decode(text)
-    return logged if len(text) <= _LARGEST_CONFIG and without_secrets(logged) == logged else None
+    unfit = logged and (len(text) > _LARGEST_CONFIG or holds_secret(logged, env))
+    return None if unfit else logged
 
 
 def _spec(atom: KeptAtom) -> AtomSpec:
@@ -131,7 +140,7 @@ def _spec(atom: KeptAtom) -> AtomSpec:
 
 
 def _as_typed(spec: AtomSpec) -> str:
-    if (flag := spec.origin.file.removesuffix(_KEPT)) == "-e":
+    if (flag := _flag(spec)) == "-e":
         return f"-e {spec.module}"
     values = (",".join(v) if isinstance(v, list) else str(v) for v in spec.config.values())
     return shlex.join((flag, *values))
