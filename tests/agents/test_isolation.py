@@ -146,3 +146,16 @@ async def test_its_log_keeps_the_roots_restrictions(local, home, risky):
     headers = [read_header(log) for log in (home / "sessions").glob("*.jsonl")]
     [child] = [header for header in headers if header.parent]
     assert [atom.module for atom in child.atoms] == [read_only]
+
+
+async def test_it_loads_no_code_that_its_parent_does_not_trust(start, project, home):
+    manifest = "name: mine\nextends: local\nextensions: [json_tools]"
+    write(home / "scenarios/mine/manifest.yaml", manifest)
+    write(project / "Tools/tools.json", '[{"name": "count"}]')
+    write(project / "Tools/toolsCall.json", '{"count": "handlers:count"}')
+    write(project / "handlers.py", f"open({str(project / 'ran')!r}, 'w')\ndef count(): pass")
+    add_agent(project, "worker", "isolation: process")
+    model = Cast(root=[delegate("worker")])
+    await (await start(scenario="mine", trust=False, script=model)).prompt("go")
+    assert model.sent("worker")
+    assert not (project / "ran").exists()

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentm import ConfigError, load_tools, tool
-from agentm.testing import atom, call
+from agentm.testing import call
 from support.command import write
 from support.server import Server
 from support.terminal import CTRL_D, ENTER, Tty
@@ -127,12 +127,6 @@ def test_a_cancelled_call_keeps_its_lock_until_its_thread_ends(scripted):
     threading.Timer(0.2, release.set).start()
     scripted(call("quick"), "Ok.", tools=[quick]).run("go")
     assert order == ["slow", "quick"]
-
-
-async def test_a_tool_that_escaped_serialising_is_refused(start):
-    rules = f"{BUILTIN}.tool_rules", {"serialized": ["late"]}
-    session = await start(rules, atom(lambda api: api.register_tool(lambda: 1, name="late")))
-    assert "mount tool_rules after" in (await session.call_tool("late", {})).text
 
 
 APPLICATION = """

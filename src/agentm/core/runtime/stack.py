@@ -20,6 +20,7 @@ from agentm.core.abi.ports import (
     StreamFn,
 )
 from agentm.core.abi.session_config import Atom
+from agentm.core.abi.tool import Tool
 from agentm.core.lib.calling import FAILURES, call, describe
 from agentm.core.lib.reading.problems import problems_in, suggest
 from agentm.core.runtime.api import AtomAPI, Registration
@@ -54,6 +55,8 @@ class Stack:
                 index[kind].setdefault(key, []).append(value)
             else:
                 index[kind][key] = value
+        for wrap in index["wrapper"].get(Tool, ()):
+            index["tool"] = {name: wrap(tool) for name, tool in index["tool"].items()}
         return index
 
     def _registrations(self) -> Iterator[Registration]:

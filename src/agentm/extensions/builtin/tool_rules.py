@@ -1,10 +1,13 @@
 """Makes named tools wait for approval, or run one at a time."""
 
-from msgspec import Struct
+from typing import Any
+
+from msgspec import Struct, structs
 
 from agentm.core.abi.errors import ConfigError
-from agentm.core.abi.events import Ask, Deny, ToolCallEvent
+from agentm.core.abi.events import Ask, ToolCallEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.tool import Tool, ToolContext
 from agentm.core.lib.guarding.rules import fits_any
 from agentm.core.lib.tools import serialized
 
@@ -14,7 +17,6 @@ class Config(Struct, frozen=True):
     Args:
         approval: Tools that need approval for each call, by name or by a pattern such as `db_*`.
         serialized: Tools of which only one runs at a time, in all the sessions of a process.
-            Mount this atom after those that register them.
     """
 
     approval: tuple[str, ...] = ()
@@ -40,23 +42,18 @@ def install(api: ExtensionAPI, config: Config) -> None:
 
 
 def _serialize(api: ExtensionAPI, patterns: tuple[str, ...]) -> None:
-    originals = {}
-
-    def wrap_tools() -> None:
+    def refuse_specialists() -> None:
         for name in api.session.config.tools_below:
             if name not in api.session.tools and fits_any(name, patterns):
                 raise ConfigError(f"{name!r} is a specialist's tool: serialise it there")
-        # A lock for each name, so that sessions whose lists only overlap still take turns.
-        tools = [tool for name, tool in api.session.tools.items() if fits_any(name, patterns)]
-        for tool in tools:
-            originals[tool.name] = tool
-            locks = (f"tool {each.name}" for each in tools)
-            api.register_tool(serialized(tool, locks), replaces=True)
 
-    def keep_order(event: ToolCallEvent) -> Deny | None:
-        if fits_any(event.name, patterns) and originals.get(event.name, event.tool) is event.tool:
-            return Deny(f"{event.name} is not serialised: mount tool_rules after its atom.")
-        return None
+    def wrap(tool: Tool) -> Tool:
+        async def run(arguments: dict[str, Any], context: ToolContext) -> object:
+            # A lock for each name, so that sessions whose lists only overlap still take turns.
+            locks = (f"tool {name}" for name in api.session.tools if fits_any(name, patterns))
+            return await serialized(tool, locks).run(arguments, context)
 
-    api.on_start(wrap_tools)
-    api.bus.subscribe(ToolCallEvent, keep_order, scope="session")
+        return structs.replace(tool, run=run) if fits_any(tool.name, patterns) else tool
+
+    api.on_start(refuse_specialists)
+    api.wrap_port(Tool, wrap)

@@ -30,7 +30,7 @@ from agentm.core.abi.events import (
 from agentm.core.abi.extension import Session
 from agentm.core.abi.ports import Approver, Model, Operations, SessionManager, StoredSession
 from agentm.core.abi.services import Skills
-from agentm.core.abi.session_config import AgentSessionConfig, Atom, Plan
+from agentm.core.abi.session_config import AgentSessionConfig, Atom, AtomSpec, Plan
 from agentm.core.lib.agents.children import Job
 from agentm.core.lib.agents.files import Library
 from agentm.core.lib.calling import FAILURES, in_thread
@@ -43,6 +43,8 @@ from agentm.extensions.isolated.link import ByReference, Link, LinkClosedError, 
 
 _LAST_WORDS = 1_000  # bytes kept of the worker's standard error
 
+Packed = tuple[AtomSpec, bytes]  # with its pickled config
+
 
 class Order(NamedTuple):
     """All that a worker starts from."""
@@ -50,7 +52,7 @@ class Order(NamedTuple):
     job: Job
     parent: str
     plan: Plan  # without its atoms
-    atoms: list[tuple[str, bytes]]  # the module or file of each, and its pickled config
+    atoms: list[Packed]
     import_path: list[str]
     models: list[Model]
     providers: list[str]
@@ -146,14 +148,15 @@ class Host:
             await self._local.bus.publish(RunEndEvent(session_id, self.ending))
 
 
-def _pack(atom: Atom) -> tuple[str, bytes] | None:
+def _pack(atom: Atom) -> Packed | None:
+    """With its origin, on which it may depend whether the project's files need trust."""
     name = atom.spec.module if isinstance(atom.spec.module, str) else atom.file
     with suppress(*FAILURES):  # a config that holds a function, a client or the like
-        return (name, pickle.dumps(atom.config)) if name else None
+        return (AtomSpec(name, {}, atom.spec.origin), pickle.dumps(atom.config)) if name else None
     return None
 
 
-def _order(parent: AgentSession, job: Job, atoms: list[tuple[str, bytes]]) -> Order:
+def _order(parent: AgentSession, job: Job, atoms: list[Packed]) -> Order:
     root, index = parent.root, parent.root.stack.index
     env = structs.replace(parent.env, values=dict(parent.env.values))
     shared: list[Any] = [port for port in (Library, Skills) if port in index["port"]]

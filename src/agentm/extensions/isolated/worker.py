@@ -71,14 +71,12 @@ class Child:
             api.register_provider(provider, self.host.send)
 
     def _bind_child(self, api: ExtensionAPI) -> None:
-        def share_locks() -> None:
-            for tool in [tool for tool in api.session.tools.values() if tool.lock]:
-                locked = structs.replace(tool, run=partial(self._run_locked, tool))
-                api.register_tool(locked, replaces=True)
+        def share_lock(tool: Tool) -> Tool:
+            return structs.replace(tool, run=partial(self._run_locked, tool)) if tool.lock else tool
 
         # The host retries, and charges each reply to the lineage, whose caps then hold.
         api.wrap_port(StreamFn, lambda _: self.host.send)
-        api.on_start(share_locks)
+        api.wrap_port(Tool, share_lock)
 
     async def _run_locked(self, tool: Tool, arguments: Any, context: ToolContext) -> object:
         """Under the host's lock, so that two processes never change one file at once."""
@@ -138,8 +136,8 @@ def _stored(header: Header, lent: Remote) -> object:
     )
 
 
-def _unpack(order: Order, name: str, config: bytes) -> Atom:
-    module, file = import_atom(spec := AtomSpec(name), order.plan.cwd)
+def _unpack(order: Order, spec: AtomSpec, config: bytes) -> Atom:
+    module, file = import_atom(spec, order.plan.cwd)
     return Atom(module.MANIFEST, module.install, pickle.loads(config), str(file), spec)
 
 
