@@ -344,3 +344,24 @@ async def test_any_conversation_goes_on_within_its_window(start, seed):
                 texts = [message.text for message in session.messages]
                 assert (texts.count(task), texts.count(SKILL)) == (1, 1)
         assert (result.text, server.refused) == ("found", []), result.detail
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize("prompt", ["/compact", "word " * 3000], ids=["asked", "full"])
+async def test_what_an_atom_hides_from_the_model_is_hidden_from_a_summary(
+    start, home, project, first, prompt
+):
+    def hide(event):
+        shown = (said("Hidden.") if "answer1 " in m.text else m for m in event.request.messages)
+        return structs.replace(event.request, messages=tuple(shown))
+
+    store(home, "talk", project, long_talk(30))
+    replies, summaries = script("Ok.")
+    with Server(*replies, context_window=12_000) as server:
+        hider = atom(lambda api: api.bus.subscribe(RequestEvent, hide))
+        atoms = (hider, COMPACTION) if first else (COMPACTION, hider)
+        provider = server.provider("openai", context_window=12_000)
+        session = await start(*atoms, provider=provider, resume="talk", persist=True)
+        assert not (await session.prompt(prompt)).failed
+    assert b"answer0 " in summaries[0].raw
+    assert not any(b"answer1 " in request.raw for request in server.requests)

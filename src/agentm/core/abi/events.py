@@ -174,10 +174,14 @@ class InputEvent(Rewrite, frozen=True):
 
 
 class RequestEvent(Rewrite, frozen=True):
-    """A turn's request is being built. Return a `Request`; it can drop tools but add none."""
+    """A turn's request is being built. Return a `Request`; it can drop tools but add none.
+
+    With `aside`, it is no turn: the messages are to be shown in another request, as for a summary.
+    """
 
     replaces: ClassVar = {Request: "request"}
     request: Request
+    aside: bool = False
 
 
 class RequestFailedEvent(Rewrite, frozen=True):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, Unpack, overl
 from msgspec import Struct, structs
 
 from agentm.core.abi.entries import Entry, Record, Stop
-from agentm.core.abi.events import Answer, Ask, Deny, Event, Gate, Notice, RunResult
+from agentm.core.abi.events import Answer, Ask, Deny, Event, Gate, Notice, Rewrite, RunResult
 from agentm.core.abi.messages import (
     AssistantMessage,
     Message,
@@ -30,6 +30,7 @@ else:
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Event)
+R = TypeVar("R", bound=Rewrite)
 F = TypeVar("F", bound=Callable[..., object] | Tool)
 Scope = Literal["session", "tree"]
 CommandResult = str | Answer | UserMessage | None
@@ -75,6 +76,9 @@ class EventBus(Protocol):
 
     async def publish(self, event: Notice) -> None:
         """Tell the subscribers."""
+
+    async def rewrite(self, event: R) -> R:
+        """The event as its handlers leave it. Raises `AtomError` if one of them fails."""
 
     async def judge(self, event: Gate) -> Deny | tuple[Ask, ...]:
         """Put a question to the gates. An empty tuple means that nobody objects."""
@@ -205,7 +209,10 @@ class ExtensionAPI(Protocol):
     def register_port(self, port: Port[T], implementation: T) -> None: ...
 
     def wrap_port(self, port: Port[T], wrapper: Callable[[T], T]) -> None:
-        """Decorate whichever implementation wins the port. Later wrappers go outside."""
+        """Decorate whichever implementation wins the port. Later wrappers go outside.
+
+        A wrapper of `Tool` is given every tool of the session, anew whenever the stack changes.
+        """
 
     def get_port(self, port: Port[T]) -> T:
         """The port's winner. That is settled only after `install`, so ask when you need it."""

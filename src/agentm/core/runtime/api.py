@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from agentm.core.abi.events import Ask, Deny, Gate, Notice
-from agentm.core.abi.extension import Command, E, Scope, T
+from agentm.core.abi.extension import Command, E, R, Scope, T
 from agentm.core.abi.ports import Model, Operations, StreamFn
 from agentm.core.abi.services import Catalog, Skills
 from agentm.core.abi.session_config import Atom
@@ -52,6 +52,9 @@ class AtomAPI:
 
     async def publish(self, event: Notice) -> None:
         await self.session.bus.publish(event)
+
+    async def rewrite(self, event: R) -> R:
+        return await self.session.bus.rewrite(event)
 
     async def judge(self, event: Gate) -> Deny | tuple[Ask, ...]:
         return await self.session.bus.judge(event)

@@ -5,14 +5,12 @@ import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from time import perf_counter
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from agentm.core.abi.errors import AgentmError, AtomError
 from agentm.core.abi.events import Ask, Deny, Event, Gate, InputEvent, Notice, Rewrite, WarningEvent
-from agentm.core.abi.extension import E, Scope
+from agentm.core.abi.extension import E, R, Scope
 from agentm.core.lib.calling import FAILURES, describe, takes
-
-R = TypeVar("R", bound=Rewrite)
 
 
 class Subscription(NamedTuple):

@@ -45,7 +45,9 @@ class _Compactor:
         self._listed: dict[str, int | None] = {}
         self._stuck_at = 0  # the size that the last compaction left, if that was still too much
 
-    async def before_request(self, event: RequestEvent) -> Request:
+    async def before_request(self, event: RequestEvent) -> Request | None:
+        if event.aside:
+            return None
         request, session = event.request, self._session
         fixed = self._meter.fixed() or setup_tokens(request)
         used = self._meter.used() + fixed - self._meter.fixed()

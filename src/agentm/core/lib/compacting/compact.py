@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from agentm.core.abi.entries import Note
 from agentm.core.abi.errors import ProviderError
+from agentm.core.abi.events import RequestEvent
 from agentm.core.abi.extension import ExtensionAPI
-from agentm.core.abi.messages import Message
+from agentm.core.abi.messages import Message, Request
 from agentm.core.lib.compacting.plan import Plan
 from agentm.core.lib.compacting.summary import BadSummaryError, summarise
 from agentm.core.lib.models.tokens import message_tokens
@@ -37,8 +38,11 @@ async def compact_now(api: ExtensionAPI, plan: Plan, window: int, focus: str) ->
 
 
 async def _summarised(api: ExtensionAPI, plan: Plan, window: int, focus: str) -> list[Message]:
-    old = plan.messages[: plan.cut]
-    notes = await summarise(api.session, old, window=window, size=plan.summary_size, focus=focus)
+    session = api.session
+    # What an atom hides from the model, or keeps for another model, it does for a summary too.
+    old = Request(model=session.model, messages=plan.messages[: plan.cut])
+    shown = (await api.bus.rewrite(RequestEvent(session.id, old, aside=True))).request
+    notes = await summarise(session, shown, window=window, size=plan.summary_size, focus=focus)
     if lost := plan.lost():
         await api.warn(f"The window is too small to keep {len(lost)} loaded skill(s) in full.")
     return plan.with_summary(notes)

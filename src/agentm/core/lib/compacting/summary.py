@@ -1,7 +1,5 @@
 """Having a model summarise a conversation of any length, in parts that fit its window."""
 
-from collections.abc import Sequence
-
 from agentm.core.abi.errors import ProviderError
 from agentm.core.abi.extension import Session
 from agentm.core.abi.messages import Message, Request, Text, ToolResult, UserMessage
@@ -28,10 +26,10 @@ class BadSummaryError(ProviderError):
 
 
 async def summarise(
-    session: Session, messages: Sequence[Message], *, window: int, size: int, focus: str = ""
+    session: Session, old: Request, *, window: int, size: int, focus: str = ""
 ) -> str:
     """Notes of about `size` tokens, each part's written over those of the parts before it."""
-    rest, notes = memoryview("\n\n".join(map(_rendered, messages)).encode()), ""
+    rest, notes = memoryview("\n\n".join(map(_rendered, old.messages)).encode()), ""
     while rest:
         room = max(window * 6 // 10 - estimate_tokens(notes + focus), window // 5)
         part = rest[: room * BYTES_PER_TOKEN]
@@ -39,7 +37,7 @@ async def summarise(
         if notes:
             material = f"<earlier_notes>\n{notes}\n</earlier_notes>\n\n{material}"
         try:
-            notes = await _notes(session, material, window, size, focus)
+            notes = await _notes(session, old.model, material, window, size, focus)
             rest = rest[len(part) :]
         except ProviderError as error:
             window = min(window // 2, error.context_window or window)
@@ -48,14 +46,16 @@ async def summarise(
     return notes
 
 
-async def _notes(session: Session, material: str, window: int, size: int, focus: str) -> str:
+async def _notes(
+    session: Session, model: str, material: str, window: int, size: int, focus: str
+) -> str:
     # A small model may never stop by itself.
     max_tokens = min(4 * size, window // 4, _USUAL_OUTPUT_LIMIT) if window < _LARGE_WINDOW else None
     for words in (size // 2, size // 4):
         task = _TASK.format(words=words) + (focus and f"\nThe user asks you to keep: {focus}")
         prompt = UserMessage((Text(f"{material}\n\n{task}"),))
         reply = await session.complete(
-            Request(model=session.model, system=SYSTEM, messages=(prompt,), max_tokens=max_tokens)
+            Request(model=model, system=SYSTEM, messages=(prompt,), max_tokens=max_tokens)
         )
         if reply.stop_reason != "end":
             fault = "was refused" if reply.stop_reason == "refusal" else "was cut off"
