@@ -68,6 +68,16 @@ def test_a_model_that_never_reports_fails_the_run(run):
     assert "without submitting a report" in done.stderr
 
 
+def test_only_a_new_call_earns_more_reminders(run):
+    def stalling(*queries):
+        turns = ((call("query_sql", sql=f"SELECT {n}"), "It is payment.") for n in queries)
+        done, requests = run(*(reply for turn in turns for reply in turn), submit())
+        return done.returncode, len(requests)
+
+    assert stalling(*[1] * 8) == (1, 12)
+    assert stalling(*range(8)) == (0, 17)
+
+
 def test_without_data_it_stops_before_the_model_and_names_an_example(run):
     done, requests = run(submit(), env={})
     assert (done.returncode, requests) == (2, [])
@@ -88,7 +98,7 @@ def test_without_duckdb_it_checks_clean_and_a_run_names_the_extra(project):
             patch.setenv(name, value)
         done = without_duckdb("--scenario", "rca", "go")
     assert done.returncode == 2
-    assert done.stderr.strip().endswith("rca needs the rca extra: install agentm[rca]")
+    assert 'rca needs the rca extra: run `pip install ".[rca]"`' in done.stderr
 
 
 @pytest.mark.parametrize(

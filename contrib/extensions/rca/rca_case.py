@@ -1,6 +1,5 @@
 """Opens an incident's folder as tables, and gives the model bounded, read-only SQL over them."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ from msgspec import Meta, Struct
 
 from agentm.core.abi.errors import ConfigError, Problem
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.lib.extras import require_extra
 from agentm.core.lib.tooling.output import budget
 
 from .case import Case, CurrentCase, Limits, as_text, open_case
@@ -41,8 +41,7 @@ def install(api: ExtensionAPI, config: Config) -> None:
 
     async def start() -> None:
         nonlocal case
-        if not find_spec("duckdb"):
-            raise ConfigError("rca needs the rca extra: install agentm[rca]")
+        require_extra("rca", "duckdb", by="rca")
         folder = _folder(api, config)
         case = await api.shared(("rca", folder, limits), lambda: open_case(folder, limits))
 

@@ -3,7 +3,7 @@
 from itertools import takewhile
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, json
 
 from agentm.core.abi.entries import Continue, Stop
 from agentm.core.abi.events import DecideTurnActionEvent
@@ -17,7 +17,7 @@ from .report import SUBMIT, Propagation, Report, RootCause, as_markdown, verify
 class Config(Struct, frozen=True):
     """
     Args:
-        reminders: How often in a row a model that only talks is reminded, before the run fails.
+        reminders: How often a model that makes no new call is reminded, before the run fails.
     """
 
     reminders: Annotated[int, Meta(ge=0)] = 5
@@ -73,7 +73,13 @@ def _is_accepted(record: object) -> bool:
 
 
 def _idle_turns(session: Session) -> int:
-    """Replies since the last call, within this run."""
+    """Replies in words since this run's last new call. A repeated call is no progress."""
     records = (entry.record for entry in reversed(session.entries))
-    recent = takewhile(lambda record: not isinstance(record, ToolResult | Stop), records)
-    return sum(isinstance(record, AssistantMessage) for record in recent)
+    run = takewhile(lambda record: not isinstance(record, Stop), records)
+    replies = [record for record in run if isinstance(record, AssistantMessage)]
+    idle, seen = 0, set[bytes]()
+    for reply in reversed(replies):
+        calls = {json.encode((call.name, call.arguments), order="sorted") for call in reply.calls}
+        idle = 0 if calls - seen else idle + (not calls)
+        seen |= calls
+    return idle
