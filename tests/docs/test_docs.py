@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from agentm.core.abi.session_config import AgentSessionConfig
+from agentm.extensions.loader import compile_plan
 from support.command import agentm, write
 from support.server import Server, call
 
@@ -50,6 +52,28 @@ def test_links_lead_somewhere():
         if not (page.parent / target).exists()
     ]
     assert broken == []
+
+
+def test_links_to_sections_lead_to_one():
+    def sections(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+    broken = [
+        f"{page.relative_to(ROOT)}: {target}#{section}"
+        for page in PAGES
+        for target, section in re.findall(r"\]\((?!https?:)([^)#\s]*)#([^)]+)\)", page.read_text())
+        if section not in sections(page.parent / (target or page.name))
+    ]
+    assert broken == []
+
+
+@pytest.mark.parametrize("page", ["agents", "permissions", "sandbox", "skills", "tools", "tracing"])
+def test_the_manifests_are_whole(project, page):
+    manifests = re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    assert manifests
+    for manifest in manifests:
+        compile_plan(AgentSessionConfig(scenario=str(write(project / "m.yaml", manifest))))
 
 
 def test_the_readmes_atom_and_scenario(project):
