@@ -4,6 +4,7 @@ __version__ = "0.2.0"
 
 _EXPORTS = {
     "core.abi.errors": "AgentmError ConfigError ProviderError ToolError",
+    "core.abi.events": "Ask Deny",
     "core.abi.extension": "Command",
     "core.abi.messages": "Image",
     "core.abi.ports": "Model",

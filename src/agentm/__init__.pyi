@@ -3,6 +3,8 @@ from agentm.core.abi.errors import AgentmError as AgentmError
 from agentm.core.abi.errors import ConfigError as ConfigError
 from agentm.core.abi.errors import ProviderError as ProviderError
 from agentm.core.abi.errors import ToolError as ToolError
+from agentm.core.abi.events import Ask as Ask
+from agentm.core.abi.events import Deny as Deny
 from agentm.core.abi.extension import Command as Command
 from agentm.core.abi.messages import Image as Image
 from agentm.core.abi.ports import Model as Model

@@ -112,6 +112,7 @@ def test_a_run_that_hits_its_cap_fails_and_can_be_continued(run):
     assert (stopped.returncode, stopped.stdout) == (1, "")
     assert "agentm --resume" in stopped.stderr
     assert run("--continue").stdout == "Finished\n"
+    assert "nothing unfinished" in run("--continue").stderr
 
 
 def test_a_session_keeps_its_restrictions_and_none_of_its_grants(run, server):

@@ -157,7 +157,7 @@ def test_a_missing_extra_is_named_in_a_line(evaluate, project, arguments, extra)
     command = [AGENTM[0], "-c", without, *arguments.split()]
     done = subprocess.run(command, cwd=project, input="", capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert f"install agentm[{extra}]" in done.stderr
+    assert f'pip install ".[{extra}]"' in done.stderr
 
 
 async def test_a_process_that_dies_spoils_only_its_own_trials(project, server, run, monkeypatch):

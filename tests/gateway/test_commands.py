@@ -50,6 +50,7 @@ def test_piped_lines_get_their_replies_as_text_or_json(spawn):
         run = piped("Who?\n/memory\n", *connect, "--mode", "json", "--chat", "other")
         replies = [json.loads(line) for line in run.stdout.splitlines()]
         assert [reply["text"] for reply in replies] == ["Three.", "Nothing is remembered yet."]
+        assert replies[0]["chat"] == "other"
         assert (run.returncode, len(server.requests[-1].body["messages"])) == (0, 2)
 
 

@@ -1,13 +1,12 @@
 """`agentm acp`: serve an editor."""
 
 import asyncio
-from importlib.util import find_spec
 
 from msgspec import structs
 
 from agentm.cli import options
 from agentm.cli.starting import warn_of_slips
-from agentm.core.abi.errors import ConfigError
+from agentm.core.lib.extras import require_extra
 
 app = options.new_app()
 
@@ -25,8 +24,7 @@ def acp(
     trust: options.Trust = None,
 ) -> None:
     """Speak the Agent Client Protocol on standard input and output. An editor starts this."""
-    if find_spec("acp") is None:
-        raise ConfigError("`agentm acp` needs the acp extra: install agentm[acp]")
+    require_extra("acp", "acp", by="`agentm acp`")
     from agentm.acp.server import Server
 
     stack = options.stack_config(scenario, extension, trust, tools, allow, read_only)

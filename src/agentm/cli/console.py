@@ -77,8 +77,7 @@ async def with_trust(
         if user is ask and not has_terminal():
             raise
         text = f"{error.folder} has files that would run code or set an endpoint:"
-        decline = "No, run without them or any atom of the session's own folder"
-        choices = ("Yes, trust this folder", decline, "Quit")
+        choices = ("Yes, trust this folder", "No, run without the project's own code", "Quit")
         answer = await user(Question(text, "\n".join(f"  {file}" for file in error.files), choices))
         if answer not in choices[:2]:
             raise

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import sys
-from importlib.util import find_spec
 from typing import Annotated, NoReturn
 from urllib.parse import urlsplit
 
@@ -12,6 +11,7 @@ import typer
 
 from agentm.cli import connecting, console, launch, options
 from agentm.core.abi.errors import ConfigError, Problem
+from agentm.core.lib.extras import require_extra
 from agentm.gateway.address import Address, client_token, parse_address
 from agentm.gateway.client import Client
 from agentm.gateway.protocol import VERSION, Hello
@@ -38,8 +38,7 @@ def feishu(
     tls_ca: connecting.TlsCa = None,
 ) -> None:
     """Serve the bot of $FEISHU_APP_ID and $FEISHU_APP_SECRET from `agentm gateway`."""
-    if find_spec("lark_oapi") is None:
-        raise ConfigError("agentm-feishu needs the feishu extra: install agentm[feishu]")
+    require_extra("feishu", "lark_oapi", by="agentm-feishu")
     app_id, secret = (os.environ.get(f"FEISHU_APP_{name}", "").strip() for name in ("ID", "SECRET"))
     if not (app_id and secret):
         fix = "They are on the app's Credentials page in the developer console."

@@ -54,15 +54,15 @@ def terminal(
     """Chat through `agentm gateway`. Each piped line is a message, and its reply is printed."""
     address = parse_address(connect)
     interactive = mode == "text" and sys.stdin.isatty() and sys.stdout.isatty()
-    channel = f"terminal:{chat or f'{getpass.getuser()}@{socket.gethostname()}'}"
+    chat = chat or f"{getpass.getuser()}@{socket.gethostname()}"
+    channel = f"terminal:{chat}"
     if len(channel) > 200:
         raise ConfigError("the chat's name is over the limit of 191 characters")
     events = tuple(EVENTS.values()) if interactive else ()
     hello = Hello(VERSION, channel, client_token(token_file, address), scenario, events)
     client = Client(address, hello, authority=tls_ca, patience=_PATIENCE)
-    sys.exit(
-        asyncio.run(_interact(client, str(address)) if interactive else _Pipe(client, mode).run())
-    )
+    talk = _interact(client, str(address)) if interactive else _Pipe(client, chat, mode).run()
+    sys.exit(asyncio.run(talk))
 
 
 async def _interact(client: Client, address: str) -> int:
@@ -79,8 +79,8 @@ async def _interact(client: Client, address: str) -> int:
 class _Pipe:
     """A line is sent once the one before it has its reply. Nobody is there to approve a call."""
 
-    def __init__(self, client: Client, mode: Mode) -> None:
-        self._client, self._mode = client, mode
+    def __init__(self, client: Client, chat: str, mode: Mode) -> None:
+        self._client, self._chat, self._mode = client, chat, mode
         self._awaited = ""
         self._connected, self._answered = asyncio.Event(), asyncio.Event()
         self._code = 0
@@ -136,7 +136,7 @@ class _Pipe:
             console.tell(f"The reply to an earlier message: {reply.text or reply.detail}")
             return
         if self._mode == "json":
-            console.print_json(reply)
+            console.print_json(structs.replace(reply, chat=self._chat))  # as the user named it
         elif reply.text:
             console.say(reply.text)
             sys.stdout.flush()
