@@ -4,6 +4,7 @@ import re
 
 from msgspec import Struct, structs
 
+from agentm.core.abi.errors import ConfigError
 from agentm.core.abi.events import Deny, ToolCallEvent, ToolResultEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import Text, ToolResult
@@ -25,7 +26,10 @@ MANIFEST = ExtensionManifest(name="mask", version="0.1.0", config=Config, guard=
 
 
 def install(api: ExtensionAPI, config: Config) -> None:
-    pattern = re.compile(config.pattern)
+    try:
+        pattern = re.compile(config.pattern)
+    except re.error as error:
+        raise ConfigError(f"mask's pattern is no regular expression: {error}") from None
 
     def hide(event: ToolResultEvent) -> ToolResult | None:
         content = tuple(
