@@ -299,3 +299,10 @@ def test_a_run_with_a_schema_is_listed_and_replayed(run, project):
 def test_replay_takes_the_latest_session(run):
     run("hello there", script=["Hi"])
     assert run("replay").stdout == "No difference in 1 turn.\n"
+
+
+def test_a_grant_of_trust_says_what_it_covers(run, project):
+    assert "now trusted" in run("new", "atom", "tidy").stdout
+    assert "trusted" not in run("new", "atom", "neat").stdout
+    write(project / ".mcp.json", "{}")
+    assert ".agentm/atoms/tidy.py, .mcp.json" in run("trust").stdout

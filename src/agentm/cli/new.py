@@ -9,7 +9,7 @@ from agentm.cli import options
 from agentm.cli.console import listing_places, say
 from agentm.core.abi.errors import ConfigError
 from agentm.core.lib.home import replace_file
-from agentm.extensions.loader import trust_if_harmless
+from agentm.extensions.loader import places_of, trust_if_harmless
 
 app = options.new_app()
 
@@ -30,6 +30,7 @@ def scenario(name: str) -> None:
 def _write(files: dict[Path, str], next_command: str) -> None:
     for path in filter(os.path.lexists, files):
         raise ConfigError(f"{path} already exists")
+    was_trusted = places_of(".", None).env.trust
     waiting = trust_if_harmless(".")
     for path, text in files.items():
         replace_file(path, text.encode())
@@ -37,3 +38,6 @@ def _write(files: dict[Path, str], next_command: str) -> None:
     say(f"\nTest it:  pytest .agentm/tests\nTry it:   {next_command}")
     if waiting:
         say(f"\nThis folder is not trusted. Read {', '.join(waiting)}, then run: agentm trust")
+    elif not was_trusted:
+        say("\nThis folder is now trusted, also for what you add or pull later.")
+        say("To take that back: agentm trust --revoke")

@@ -100,7 +100,7 @@ class _Reader:
             case UserMessage():
                 return self.new(entry, record.source, _text(record.content))
             case Continue(text) if text:
-                return self.new(entry, "atom", text)
+                return self.new(entry, "reminder", text)
             case Compacted(head, replaces):
                 summary = "\n".join(message.text for message in head)
                 return self.new(entry, "compaction", f"In place of {replaces} messages:\n{summary}")
