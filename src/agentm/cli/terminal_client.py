@@ -32,7 +32,6 @@ app = options.new_app()
 Mode = Literal["text", "json"]
 _SENDER = "terminal"
 _PATIENCE = 60  # seconds
-_HINT = "Type a message, or / for commands"
 
 
 def main() -> NoReturn:
@@ -67,9 +66,9 @@ def terminal(
 
 async def _interact(client: Client, address: str) -> int:
     from agentm.terminal.client import Terminal
-    from agentm.terminal.settings import read_settings
+    from agentm.terminal.settings import SHORT_HINT, read_settings
 
-    settings = structs.replace(read_settings(agentm_home()), subtitle=address, hint=_HINT)
+    settings = structs.replace(read_settings(agentm_home()), subtitle=address, hint=SHORT_HINT)
     backend = RemoteBackend(client, _SENDER)
     terminal = Terminal(backend, settings)
     backend.on_failure = terminal.exit

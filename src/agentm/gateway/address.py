@@ -66,7 +66,7 @@ def parse_address(text: str | None, *, tls: bool = False) -> Address:
     return address
 
 
-def read_tokens(file: Path | None, address: Address) -> dict[str, str]:
+def read_tokens(file: Path | None, address: Address, advice: str = _MAKE_ONE) -> dict[str, str]:
     """The holder of each token. A file has `TOKEN` or `NAME TOKEN` on each line."""
     if file is None and address.path:
         return {}
@@ -80,16 +80,16 @@ def read_tokens(file: Path | None, address: Address) -> dict[str, str]:
             rule = (
                 f"a line is TOKEN or NAME TOKEN, each token new and {_SHORTEST_TOKEN}+ characters"
             )
-            raise ConfigError(Problem(rule, source, number if file else None, _MAKE_ONE))
+            raise ConfigError(Problem(rule, source, number if file else None, advice))
         holders[words[-1]] = words[0] if len(words) == 2 else OWNER
     if not holders:
-        fix = f"Set {TOKEN_VARIABLE} or give --token-file. {_MAKE_ONE}"
+        fix = f"Set {TOKEN_VARIABLE} or give --token-file. {advice}"
         raise ConfigError(Problem(f"{address} needs a token", str(file or ""), fix=fix))
     return holders
 
 
 def client_token(file: Path | None, address: Address) -> str:
-    tokens = read_tokens(file, address)
+    tokens = read_tokens(file, address, "It must be one of the gateway's own.")
     if len(tokens) > 1:
         raise ConfigError(Problem("a client's file holds its own token alone", str(file or "")))
     return next(iter(tokens), "")

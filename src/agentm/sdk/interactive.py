@@ -27,7 +27,7 @@ from agentm.sdk.run import call_of
 from agentm.terminal.client import Terminal
 from agentm.terminal.local import LocalBackend
 from agentm.terminal.protocol import Listener
-from agentm.terminal.settings import Settings, read_settings
+from agentm.terminal.settings import SHORT_HINT, Settings, read_settings
 
 
 def shell(
@@ -46,6 +46,8 @@ def shell(
 
     background.refuse_to_block()
     own = {"title": type(agent).__name__, "subtitle": "", "stream": stream, "prompt": prompt}
+    if not agent._setup.scenario:  # so it has neither a shell nor tools for files
+        own["hint"] = SHORT_HINT
     chosen = structs.asdict(read_settings(agentm_home())) | own | settings
     commands = [Command("clear", "Forget the conversation", clear), *commands]
     terminal = Terminal(

@@ -13,6 +13,8 @@ from agentm.core.lib.reading.problems import suggest
 from agentm.core.lib.reading.user_config import read_config
 from agentm.terminal.themes import THEMES, ThemeName
 
+SHORT_HINT = "Type a message, or / for commands"
+
 
 class Settings(Struct, frozen=True, kw_only=True):
     """

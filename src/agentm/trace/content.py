@@ -109,7 +109,7 @@ class _Reader:
             case CallStarted(call_id, name, arguments):
                 self.started[call_id] = step = self.new(entry, name)
                 step.id, step.kind = f"{self.run.session}/{call_id}", "tool"
-                step.arguments, step.unfinished = arguments, True
+                step.arguments, step.unfinished = self.arguments.get(call_id, arguments), True
             case Stop():
                 self.run.text = record.detail
         return None
