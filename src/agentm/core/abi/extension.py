@@ -102,6 +102,10 @@ class Session(Protocol):
     def parent(self) -> "Session | None": ...
 
     @property
+    def root(self) -> "Session":
+        """The top of its tree, which may be itself."""
+
+    @property
     def entries(self) -> Sequence[Entry]:
         """The log's current branch."""
 

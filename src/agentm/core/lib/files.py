@@ -14,6 +14,11 @@ SPILL_FOLDER = ".agentm/output"
 MOST_SPILLED = 100_000_000  # bytes in that folder; the oldest files make room
 
 
+def absolute(cwd: str | os.PathLike[str], path: str | os.PathLike[str]) -> str:
+    """As it was spelt: `~` is filled in, and no link is followed."""
+    return os.path.normpath(os.path.join(cwd, os.path.expanduser(path)))
+
+
 def resolve(cwd: str, path: str) -> str:
     path = os.path.join(cwd, os.path.expanduser(path))
     if sys.platform == "linux":  # whose kernel knows the answer in a third of the time

@@ -99,6 +99,20 @@ class Growth:
         return len(seen) if messages[: len(seen)] == seen else 0  # compares identity first
 
 
+class Bookmark:
+    """Lets a reader of a session's branch take only the entries that are new to it."""
+
+    def __init__(self) -> None:
+        self._read = 0
+        self._last: Entry | None = None
+
+    def advance(self, branch: Sequence[Entry]) -> int:
+        """How many entries had been read, or 0 if the session is now on another branch."""
+        read = self._read if self._last in branch[self._read - 1 : self._read] else 0
+        self._read, self._last = len(branch), branch[-1] if branch else None
+        return read
+
+
 class RequestDigest:
     """Fingerprints what the model sees in each of one session's requests."""
 

@@ -1,7 +1,6 @@
 """The one path of a tool call: offer, arguments, gates, approver, run, result."""
 
 import asyncio
-import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,9 +20,10 @@ from agentm.core.abi.events import (
     ToolWriteEvent,
 )
 from agentm.core.abi.messages import Outcome, Text, ToolCall, ToolResult
-from agentm.core.abi.ports import Approver, Operations
+from agentm.core.abi.ports import Operations
 from agentm.core.abi.tool import Effect, Tool, ToolContext
 from agentm.core.lib.calling import FAILURES, describe, gather
+from agentm.core.lib.files import absolute
 from agentm.core.lib.json import freeze
 from agentm.core.lib.reading.problems import suggest
 from agentm.core.lib.shared import named_lock
@@ -116,8 +116,7 @@ def _questions(
     yield event
     effect: Effect = "read" if set(event.tool.effects) == {"read"} else "write"
     for path, resolved in paths.items():
-        named = os.path.normpath(os.path.join(session.cwd, os.path.expanduser(path)))
-        yield FileAccessEvent(session.id, resolved, named, effect)
+        yield FileAccessEvent(session.id, resolved, absolute(session.cwd, path), effect)
 
 
 async def _seek_approval(
@@ -125,13 +124,12 @@ async def _seek_approval(
 ) -> ToolResult | None:
     reasons = " ".join(ask.reason for ask in asks)
     root = session.root
-    if not (root.config.approver or Approver in root.stack.index["port"]):
+    if not root.stack.has_approver:
         return _failure(
             "unapproved", f"Refused: this needs approval, and nobody can give it. {reasons}"
         )
     try:
-        async with root.asking:
-            answer = await (root.config.approver or root.stack.port(Approver))(event, asks)
+        answer = await root.stack.approve(event, asks)
     except FAILURES as error:
         return _failure("unapproved", f"Refused: asking for approval failed: {describe(error)}")
     if answer is True:

@@ -8,10 +8,11 @@ from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from agentm.core.abi.errors import AgentmError, ConfigError, Problem, UntrustedError
-from agentm.core.abi.events import Gate, Rewrite
+from agentm.core.abi.events import Ask, Deny, Gate, Rewrite, ToolCallEvent
 from agentm.core.abi.extension import T
 from agentm.core.abi.messages import AssistantMessage, Request
 from agentm.core.abi.ports import (
+    Approver,
     Model,
     ModelResolver,
     OnDelta,
@@ -157,6 +158,15 @@ class Stack:
             winner = ports[port] if port in ports else self._default(port)
             self._settled[port] = reduce(lambda inner, wrap: wrap(inner), wrappers, winner)
         return cast(T, self._settled[port])
+
+    @property
+    def has_approver(self) -> bool:
+        return bool(self.session.config.approver) or Approver in self.index["port"]
+
+    async def approve(self, call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
+        """Ask the client's approver or else an atom's, in turn with all other questions."""
+        async with self.session.asking:
+            return await (self.session.config.approver or self.port(Approver))(call, asks)
 
     def default_model(self) -> str:
         return next(reversed(self.index["model"]), None) or self.port(ModelResolver).default()

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from agentm.core.abi.events import Ask, Deny, FileAccessEvent, ToolCallEvent, ToolOfferEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.lib.files import absolute
 from agentm.core.lib.guarding.guarded_paths import GuardedPaths
 from agentm.core.lib.guarding.rules import Permissions, Rule, Verdict, rule_book, users_rules
 from agentm.core.lib.tooling.changes import LARGEST_FILE, read_whole
@@ -163,7 +164,7 @@ class _Policy:
         return ShellCall(self._api, call)
 
     def _absolute(self, name: str) -> str:
-        return os.path.normpath(os.path.join(self._api.session.cwd, os.path.expanduser(name)))
+        return absolute(self._api.session.cwd, name)
 
     def _names_secret(self, name: str) -> bool:
         return self._paths.is_secret(os.path.realpath(path := self._absolute(name)), path)

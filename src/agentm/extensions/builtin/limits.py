@@ -124,10 +124,7 @@ class _Sender:
 
     async def join_tree(self) -> None:
         """Children install this atom again, but spend from the ledger that came first."""
-        root = self._api.session
-        while root.parent:
-            root = root.parent
-        key = (_Ledger, id(root), self._ledger.config)
+        key = (_Ledger, id(self._api.session.root), self._ledger.config)
         self._ledger = await self._api.shared(key, lambda: nullcontext(self._ledger))
 
     def wrap(self, send: StreamFn) -> StreamFn:

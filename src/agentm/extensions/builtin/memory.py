@@ -86,9 +86,7 @@ class _Memory:
 
     @property
     def _file(self) -> Path:
-        root = self._session
-        while root.parent:
-            root = root.parent
+        root = self._session.root
         name = self._config.name or str(next(iter(root.notes("chat")), root.id))
         if not re.fullmatch("[a-z0-9-]{1,80}", name):  # safe even where case does not count
             name = "_" + hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()

@@ -11,6 +11,7 @@ from agentm.core.abi.events import Deny, FileAccessEvent
 from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.operations import Line
 from agentm.core.abi.tool import ToolContext
+from agentm.core.lib.files import absolute
 from agentm.core.lib.tooling.output import shown
 from agentm.core.lib.tooling.searching import Search
 
@@ -41,7 +42,7 @@ class _Screen:
 
     def __init__(self, api: ExtensionAPI, root: str, spelt: str) -> None:
         self._api, self._root = api, root
-        self._named = os.path.normpath(os.path.join(api.session.cwd, os.path.expanduser(spelt)))
+        self._named = absolute(api.session.cwd, spelt)
         self._allowed: set[str] | None = None
         self._verdicts = {root: True}
 

@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
@@ -28,7 +27,7 @@ from agentm.core.abi.events import (
     WarningEvent,
 )
 from agentm.core.abi.extension import Session
-from agentm.core.abi.ports import Approver, Model, Operations, SessionManager, StoredSession
+from agentm.core.abi.ports import Model, Operations, SessionManager, StoredSession
 from agentm.core.abi.services import Skills
 from agentm.core.abi.session_config import AgentSessionConfig, Atom, AtomSpec, Plan
 from agentm.core.lib.agents.children import Job
@@ -96,6 +95,7 @@ class Host:
         self.ending = RunResult("", INTERRUPTED.reason, INTERRUPTED.detail, failed=True)
         self.operations = local.stack.port(Operations)
         self.send, self.rewrite, self.ask = local.send, local.bus.rewrite, local.ask
+        self.approve = self._root.stack.approve
 
     async def judge(self, event: Gate) -> Deny | tuple[Ask, ...]:
         if isinstance(event, ToolCallEvent):
@@ -111,10 +111,6 @@ class Host:
             case RunEndEvent():
                 self._running.remove(event.session)
         return await self._local.bus.publish(event)
-
-    async def approve(self, call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
-        async with self._root.asking:
-            return await (self._root.config.approver or self._root.stack.port(Approver))(call, asks)
 
     async def locked(self, name: str, work: Remote) -> None:
         async with named_lock(name):
@@ -169,7 +165,7 @@ def _order(parent: AgentSession, job: Job, atoms: list[Packed]) -> Order:
         list(index["model"].values()),
         list(index["provider"]),
         {port: root.stack.port(port) for port in shared},
-        bool(root.config.approver or Approver in index["port"]),
+        root.stack.has_approver,
     )
 
 

@@ -93,9 +93,7 @@ class GuardedPaths:
     @cached_property
     def own_places(self) -> list[str]:
         """The user's folder, this installation, and the atoms and scenario given by path."""
-        session = self._session
-        while session.parent:
-            session = session.parent
+        session = self._session.root
         places = [Path(self._home), Path(sys.prefix), Path(__file__).parents[3]]
         places += (Path(atom.file) for atom in session.plan.atoms if atom.is_file)
         scenario = session.plan.scenario or ""

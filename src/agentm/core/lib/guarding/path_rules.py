@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from pathspec import PathSpec
 
+from agentm.core.lib.files import absolute
 from agentm.core.lib.guarding.guarded_paths import folded, plain_run
 from agentm.core.lib.guarding.rules import Rule, RuleBook
 
@@ -21,7 +22,7 @@ class PathRule:
         rooted = pattern.startswith(("/", "~/", "./", "../")) or pattern in ("~", ".", "..")
         # The folder or file that it begins with, which may be a link, and the wildcards after it.
         start, rest = re.findall(r"^([^*?[\\]*(?:/|$)|)(.*)", pattern)[0]
-        place = os.path.normpath(os.path.join(project, os.path.expanduser(start)))
+        place = absolute(project, start)
         self.places = (
             {place, os.path.realpath(place)} if rooted or (start and not narrow) else set()
         )

@@ -15,7 +15,7 @@ from agentm.core.abi.messages import (
     ToolSpec,
 )
 from agentm.core.abi.ports import Model
-from agentm.core.lib.history import Growth
+from agentm.core.lib.history import Bookmark, Growth
 from agentm.core.lib.json import encode
 from agentm.core.lib.models.services import SERVICES
 
@@ -121,8 +121,8 @@ class Meter:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._growth = Growth()
-        self._messages = self._fixed = self._scanned = 0
-        self._last: Entry | None = None
+        self._bookmark = Bookmark()
+        self._messages = self._fixed = 0
 
     def used(self) -> int:
         """The server's last count plus an estimate of what came since.
@@ -140,11 +140,10 @@ class Meter:
     def fixed(self) -> int:
         """The system prompt and the tools, as they were last sent."""
         entries = self._session.entries
-        if self._last and self._last not in entries[self._scanned - 1 : self._scanned]:
-            self._fixed = self._scanned = 0  # the session is on another branch
-        if setup := latest_setup(entries[self._scanned :]):
+        if not (read := self._bookmark.advance(entries)):
+            self._fixed = 0
+        if setup := latest_setup(entries[read:]):
             self._fixed = setup_tokens(setup)
-        self._scanned, self._last = len(entries), entries[-1] if entries else None
         return self._fixed
 
     def _counted(self) -> int:

@@ -1,19 +1,19 @@
 """Keeping the paths among the flags true, for a session that goes on in another folder."""
 
-import os
 import re
 from pathlib import Path
 
 from msgspec import structs
 
 from agentm.core.abi.session_config import AgentSessionConfig, AtomSpec
+from agentm.core.lib.files import absolute
 
 
 def anchored(config: AgentSessionConfig, typed_in: Path) -> AgentSessionConfig:
     """With whole paths, or `-e guard.py` would run the other folder's file of that name."""
 
     def whole(path: object) -> str:
-        return os.path.normpath(typed_in / os.path.expanduser(str(path)))
+        return absolute(typed_in, str(path))
 
     def atom(spec: AtomSpec) -> AtomSpec:
         if spec.origin.file == "--output-schema":

@@ -22,6 +22,7 @@ from agentm.core.abi.session_config import (
     Origin,
     Plan,
 )
+from agentm.core.lib.files import absolute
 from agentm.core.lib.guarding.config_secrets import holds_secret
 from agentm.core.lib.json import encode
 
@@ -117,7 +118,7 @@ def _name(module: str | os.PathLike[str], cwd: Path) -> str:
     """A file by its whole path, which means the same in whichever folder the session goes on."""
     if isinstance(module, str) and not module.endswith(".py"):
         return module
-    return os.path.normpath(cwd / os.path.expanduser(module))
+    return absolute(cwd, module)
 
 
 def _loggable(config: Mapping[str, object], env: Environment) -> dict[str, object] | None:

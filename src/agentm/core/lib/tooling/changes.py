@@ -2,9 +2,8 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Any
 
-from agentm.core.abi.entries import Entry, Note
+from agentm.core.abi.entries import Note
 from agentm.core.abi.errors import ToolError
 from agentm.core.abi.events import MutationEvent
 from agentm.core.abi.extension import ExtensionAPI
@@ -12,6 +11,7 @@ from agentm.core.abi.messages import Text, ToolResult, well_formed
 from agentm.core.abi.operations import FileOperations
 from agentm.core.abi.tool import ToolContext
 from agentm.core.lib.calling import in_thread
+from agentm.core.lib.history import Bookmark
 from agentm.core.lib.shared import named_lock
 from agentm.core.lib.tooling.diffs import unified_diff
 from agentm.core.lib.tooling.output import explained, shown
@@ -65,8 +65,7 @@ class Changer:
     def __init__(self, api: ExtensionAPI) -> None:
         self._api = api
         self._seen: dict[str, object] = {}
-        self._scanned = 0
-        self._last: Entry | None = None
+        self._bookmark = Bookmark()
 
     async def change(
         self, context: ToolContext, path: str, revise: Revise, *, blind: bool
@@ -103,14 +102,11 @@ class Changer:
 
     def _sightings(self) -> dict[str, object]:
         entries = self._api.session.entries
-        if self._last and self._last not in entries[self._scanned - 1 : self._scanned]:
-            self._seen, self._scanned = {}, 0  # the session is on another branch
-        for entry in entries[self._scanned :]:
-            data: Any = None
+        if not (read := self._bookmark.advance(entries)):
+            self._seen = {}
+        for entry in entries[read:]:
             match entry.record:
                 case ToolResult(name="read", details=data) | Note("seen", data):
-                    pass
-            if isinstance(data, dict) and "seen" in data:
-                self._seen[data["path"]] = data["seen"]
-        self._scanned, self._last = len(entries), entries[-1] if entries else None
+                    if isinstance(data, dict) and "seen" in data:
+                        self._seen[data["path"]] = data["seen"]
         return self._seen
