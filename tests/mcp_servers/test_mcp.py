@@ -269,3 +269,8 @@ def test_a_child_in_its_own_process_has_the_tools(project, home):
     assert done.stdout == "B.\n", done.stderr
     assert server.requests[2].body["messages"][-1]["content"] == '{"text": "hi"}'
     eventually(lambda: not running(project))
+
+
+async def test_the_command_says_where_to_name_a_first_server(start):
+    session = await start(scenario="local")
+    assert "Name them in .mcp.json" in (await session.prompt("/mcp")).text

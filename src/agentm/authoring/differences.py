@@ -33,8 +33,13 @@ def verdict(result: ToolResult, approved: Iterable[str]) -> list[str]:
     return ["ran", *(f"after asking: {reason}" for reason in approved)]
 
 
-def as_text(head: Setup | Request, messages: Iterable[Message]) -> str:
-    lines = ["[system]", head.system, *(f"[tool {t.name}]\n{pretty(t)}" for t in head.tools)]
+def as_text(head: Setup | Request, messages: Iterable[Message], other: Setup | Request) -> str:
+    """A tool is only named, unless the `other` side has it in another form."""
+    lines, theirs = ["[system]", head.system], {tool.name: tool for tool in other.tools}
+    for tool in head.tools:
+        lines.append(f"[tool {tool.name}]")
+        if pretty(theirs.get(tool.name, tool)) != pretty(tool):
+            lines.append(pretty(tool))
     for message in messages:
         lines.append(f"[{message.__struct_config__.tag}]")
         lines += (b.text if isinstance(b, Text) else pretty(b)[:2000] for b in message.content)

@@ -159,10 +159,8 @@ class _Replay(AgentSession):
         if self._sent.model != setup.model:
             raise DifferenceError("the model has changed", setup.model, self._sent.model)
         if self.digest(self._sent) != reply.request_digest:
-            then, now = (
-                as_text(setup, self._then.messages),
-                as_text(self._sent, self._sent.messages),
-            )
+            then = as_text(setup, self._then.messages, self._sent)
+            now = as_text(self._sent, self._sent.messages, setup)
             raise DifferenceError("the request has changed", then, now)
 
     async def _run_calls(self) -> None:

@@ -146,7 +146,7 @@ class Stack:
                 fix=suggest(name, tools),
             )
             for api in self.apis
-            for name in api.needed_tools
+            for name in dict.fromkeys(api.needed_tools)
             if not fnmatch.filter(tools, name)
         ]
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from agentm.core.abi.errors import ConfigError
-from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
+from agentm.core.abi.extension import Command, ExtensionAPI, ExtensionManifest
 from agentm.core.lib.extras import require_extra
 from agentm.core.lib.mcp import Server
 
@@ -55,6 +55,11 @@ class _Servers:
         if self.wanted is not None:  # a check reloads without a start, and must run no server
             await self.start()
 
+    async def command(self, text: str) -> str:
+        if self._mount and self.wanted:
+            return await self._mount.command(text)
+        return f"There are no MCP servers. Name them in {FILE}, then /reload."
+
     async def _read(self) -> dict[str, Server]:
         api, config = self._api, self._config
         if api.session.parent:
@@ -68,6 +73,8 @@ def install(api: ExtensionAPI, config: Config) -> None:
     servers = _Servers(api, config)
     if not api.session.parent:
         api.register_port(_Servers, servers)
+        about = "Show the MCP servers (or login NAME, logout NAME)"
+        api.register_command(Command("mcp", about, servers.command))
     api.on_start(servers.start)
     api.on_reload(servers.reload)
 

@@ -63,7 +63,7 @@ class Connection:
         """Read the lists again if they have changed. `anew` does anyway, or starts the server."""
         if (link := self._link) and link.alive:
             async with self._connecting:
-                if anew or link.changed:
+                if link is self._link and (anew or link.changed):  # not replaced meanwhile
                     failures = suppress(MCPError, OAuthError, ValueError)  # the old lists stay
                     with anyio.move_on_after(self.server.start_seconds), failures:
                         await link.read_lists()

@@ -1,6 +1,6 @@
 """What a session takes from its servers at one moment, and what it has to leave."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from fnmatch import fnmatchcase
 
 from agentm.core.abi.extension import Command, ExtensionAPI
@@ -35,9 +35,9 @@ class Inventory:
         for connection, listing in self._listings.items():
             if listing:
                 names = [f"  {name}" for name, owner in self.owners.items() if owner is connection]
-                lines += [f"{connection.name}: {len(names)} tools, {len(listing.prompts)} prompts"]
-                lines += names
-        return "\n".join([*lines, *self.notes]) or "There are no MCP servers."
+                tools, prompts = _count(names, "tool"), _count(listing.prompts, "prompt")
+                lines += [f"{connection.name}: {tools}, {prompts}", *names]
+        return "\n".join([*lines, *self.notes])
 
     def _add(self, api: ExtensionAPI, connection: Connection, listing: Listing) -> None:
         server, tools = connection.server, tools_of(api, connection, listing)
@@ -67,6 +67,10 @@ class Inventory:
                 self.notes.append(
                     f"the MCP server {connection.name} has no tool {pattern!r}. {hint}"
                 )
+
+
+def _count(things: Sized, noun: str) -> str:
+    return f"{len(things)} {noun}{'s' * (len(things) != 1)}"
 
 
 def _set_aside(connection: Connection, name: str, why: str) -> str:

@@ -16,7 +16,7 @@ from agentm.core.abi.events import (
     ToolOfferEvent,
     TurnEndEvent,
 )
-from agentm.core.abi.extension import Command, ExtensionAPI
+from agentm.core.abi.extension import ExtensionAPI
 from agentm.core.abi.messages import Request
 from agentm.core.lib.calling import call, gather
 from agentm.core.lib.guarding.rules import allows_tool
@@ -50,8 +50,6 @@ class Mount:
         api.bus.subscribe(ToolCallEvent, self._ask_first)
         api.bus.subscribe(RunStartEvent, self._follow)
         api.bus.subscribe(TurnEndEvent, self._follow)
-        about = "Show the MCP servers (or login NAME, logout NAME)"
-        api.register_command(Command("mcp", about, self._command))
 
     async def use(self, servers: Mapping[str, Server]) -> None:
         """Stop the others, and start side by side those that do not run. One may fail alone."""
@@ -125,7 +123,7 @@ class Mount:
         system = "\n\n".join(filter(None, (event.request.system, *sections)))
         return structs.replace(event.request, system=system)
 
-    async def _command(self, text: str) -> str:
+    async def command(self, text: str) -> str:
         match text.split(maxsplit=1):
             case []:
                 await self._follow(None)

@@ -92,7 +92,8 @@ class Budget:
     def _reached(self, by_tokens: bool) -> str:
         if by_tokens:
             return reached(f"{self._max_tokens:,} tokens, with {self._tokens:,} spent")
-        return reached(f"${self._max_cost:g}, with ${self._cost:.4f} spent")
+        dollars = f"{self._max_cost:.9f}".rstrip("0").rstrip(".")
+        return reached(f"${dollars}, with ${self._cost:.4f} spent")
 
 
 def reached(limit: str) -> str:
