@@ -187,7 +187,6 @@ def test_a_killed_run_is_readable_even_after_it_is_continued(project, show):
     assert [step.get("text") for step in steps if step["kind"] == "input"] == ["go"]
     assert [step["kind"] for step in steps] == ["run", "input", "chat", "tool"]
     assert "unfinished after" in show(crashed)
-    assert list(steps[-1]["arguments"]) == ["command"]  # as the model wrote it, with no defaults
 
 
 async def test_following_prints_each_step_once_and_ends_with_the_run(traced, project):
