@@ -206,3 +206,13 @@ async def test_following_prints_each_step_once_and_ends_with_the_run(traced, pro
     assert steps[0]["unfinished"]
     ended = sorted(step["kind"] for step in steps if not step.get("unfinished"))
     assert (ended, follower.returncode) == (["chat", "chat", "input", "run", "tool"], 0)
+
+
+async def test_an_unfinished_call_shows_its_arguments_without_the_defaults(traced, show):
+    async def look(at: str, closely: bool = False) -> list:
+        return [step["arguments"] for step in show("--json") if step["kind"] == "tool"]
+
+    looking = atom(lambda api: api.register_tool(look))
+    session = await traced(call("look", at="this"), "done", atoms=[looking])
+    await session.prompt("go")
+    assert json.loads(session.messages[2].text) == [{"at": "this"}]
