@@ -243,3 +243,21 @@ def test_an_agent_left_behind_by_a_specialist_is_bound_by_the_run_that_goes_on(
     top.script.replies.insert(1, call("later"))
     top.run("go")
     assert top.executions[1]["result"] == "Tried." and not ran
+
+
+async def test_a_tool_lends_its_lock_to_the_agents_that_it_runs(scripted):
+    inside = []
+
+    @tool(lock="db")
+    async def query() -> None:
+        inside.append("in")
+        await asyncio.sleep(0.01)
+        inside.append("out")
+
+    @tool(lock="db")
+    async def ask() -> str:
+        return await scripted([call("query"), call("query")], "Read.", tools=[query]).arun("go")
+
+    async with asyncio.timeout(5):
+        await scripted([call("ask"), call("query")], "Done.", tools=[ask, query]).arun("go")
+    assert inside == ["in", "out"] * 3

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import threading
+from collections import ChainMap
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
@@ -23,6 +24,7 @@ from agentm.core.lib.reading.problems import suggest
 from agentm.core.lib.shared import named_lock
 
 _threads: ContextVar[list[threading.Thread]] = ContextVar("the threads of a serialised call")
+_stand_ins: ContextVar[ChainMap[str, str]] = ContextVar("for the locks that calls above hold")
 _releases: set[asyncio.Task[None]] = set()  # an event loop does not keep its tasks alive
 
 
@@ -189,17 +191,22 @@ def serialized(tool: Tool, locks: Iterable[str]) -> Tool:
     """The tool, holding these locks while it runs.
 
     A thread cannot be stopped, so one whose call was cancelled keeps them until it ends.
+    The tools of an agent that it runs would wait for ever, so they take turns at stand-ins.
     """
     names = sorted(set(locks))  # taken in one order, so that two calls never wait for each other
 
     async def run(arguments: dict[str, Any], context: ToolContext) -> object:
         held, threads = AsyncExitStack(), list[threading.Thread]()
-        token = _threads.set(threads)
+        above = _stand_ins.get(ChainMap())
+        own = {name: f"{name} within {id(held)}" for name in names}
+        token, lent = _threads.set(threads), _stand_ins.set(above.new_child(own))
         try:
             for name in names:
-                await held.enter_async_context(named_lock(name))
+                await held.enter_async_context(named_lock(above.get(name, name)))
             return await tool.run(arguments, context)
         finally:
+            own.clear()  # what outlives the call takes the real locks
+            _stand_ins.reset(lent)
             _threads.reset(token)
             _releases.add(release := asyncio.create_task(_release(held, threads)))
             release.add_done_callback(_releases.discard)
