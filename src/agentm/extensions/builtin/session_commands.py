@@ -20,11 +20,13 @@ def install(api: ExtensionAPI, config: object) -> None:
         names = list(api.get_port(ModelResolver).names())
         names += [] if session.model in names else [session.model]
         choice = choice or await session.ask(Question("Which model?", choices=tuple(names))) or ""
-        if not choice:
-            marks = ("*" if name == session.model else " " for name in names)
-            return "\n".join(f"{next(marks)} {n}. {name}" for n, name in enumerate(names, 1))
         numbered = {str(number): name for number, name in enumerate(names, 1)}
-        await session.set_model(numbered.get(choice, choice.replace("::", "/")), session.thinking)
+        if choice:
+            name = numbered.get(choice, choice.replace("::", "/"))
+            await session.set_model(name, session.thinking)
+        elif not session.config.user:  # a user would have seen the list already
+            mark = {session.model: "*"}
+            return "\n".join(f"{mark.get(name, ' ')} {n}. {name}" for n, name in numbered.items())
         return f"The model is {session.model}."
 
     async def choose_thinking(level: str) -> str:
