@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -133,3 +134,14 @@ async def test_a_yes_for_one_folder_does_not_cover_the_next(start, project, inne
 
     found = await with_trust(lambda trust: layered(start, inner, trust), None, user)
     assert (asked, found) == ([str(project), str(inner)], ["outer", "inner"])
+
+
+@pytest.mark.parametrize("first", [".agentm/atoms/tidy.py", "../.agentm/atoms/tidy.py", ".env"])
+async def test_one_file_that_needs_trust_does_not_hide_the_others(start, project, first):
+    write(project / ".git/HEAD", "")
+    write(project / "sub/.mcp.json", "{}")
+    write(project / "sub" / first, "AGENTM_MODEL=a/b")
+    with pytest.raises(UntrustedError) as raised:
+        await start(scenario="local", cwd=project / "sub", provider=None)
+    listed = sorted(Path(file.split()[0]).name for file in raised.value.files)
+    assert listed == sorted([".mcp.json", Path(first).name])

@@ -69,7 +69,8 @@ def places_of(cwd: str | os.PathLike[str], trust: bool | None) -> Places:
     project, home = Path(cwd).resolve(), agentm_home()
     if not project.is_dir():
         raise ConfigError(f"there is no folder {project}")
-    return Places(home, load_environment(project, home, trust), trust)
+    places = Places(home, load_environment(project, home, trust), trust)
+    return places._replace(env=structs.replace(places.env, awaiting=places.undecided))
 
 
 def trust_if_harmless(cwd: str | os.PathLike[str]) -> list[str]:

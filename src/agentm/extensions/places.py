@@ -11,7 +11,7 @@ from agentm.core.abi.errors import ConfigError, Problem, UntrustedError
 from agentm.core.abi.session_config import Environment
 from agentm.core.lib.home import repository_folders
 from agentm.core.lib.reading.problems import suggest
-from agentm.extensions.environment import is_trusted
+from agentm.extensions.environment import is_trusted, load_environment
 from agentm.shipped import ROOT
 
 BUILTIN = "agentm.extensions.builtin"
@@ -81,7 +81,7 @@ class Places(NamedTuple):
             if (trust := self._trust_in(folder)) is not False:
                 self._refuse_packages(folder / ".agentm" / "atoms")
                 if (files := self._atoms_in(folder)) and not trust:
-                    raise UntrustedError(str(folder), [os.path.relpath(f, folder) for f in files])
+                    raise UntrustedError(str(folder), self.undecided(folder))
                 atoms += files
         return atoms
 
@@ -101,6 +101,15 @@ class Places(NamedTuple):
         for file in folder.glob("[!._]*/__init__.py"):
             fix = f"Move its code to {file.parent}.py."
             raise ConfigError(Problem("an atom is one file, not a package", str(file), fix=fix))
+
+    def undecided(self, seen_from: Path | None = None) -> list[str]:
+        """All that one yes could let in, since a harmless file must not hide another."""
+        files: list[Path] = []
+        for folder in repository_folders(self.env.project):
+            if self._trust_in(folder) is None:
+                there = Places(self.home, load_environment(folder, self.home, False))
+                files += (folder / file for file in there.awaiting_trust())
+        return [os.path.relpath(file, seen_from or self.env.project) for file in files]
 
     def awaiting_trust(self) -> list[str]:
         """The project's files that would gain power if the folder became trusted."""

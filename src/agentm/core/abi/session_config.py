@@ -75,6 +75,7 @@ class Environment(Struct, frozen=True):
     project: Path
     trust: bool | None = None  # None: nobody has decided
     withheld: frozenset[str] = frozenset()  # what the project's `.env` would set if trusted
+    awaiting: Callable[[], Sequence[str]] = tuple  # finds all the files that trust would let in
 
     def get(self, name: str) -> str | None:
         return self.values.get(name) or None
@@ -88,7 +89,9 @@ class Environment(Struct, frozen=True):
     def trusts(self, *files: str) -> bool:
         """May these files of the project be used? Raises `UntrustedError` if undecided."""
         if self.trust is None:
-            raise UntrustedError(str(self.project), files)
+            named = {file.partition(" (")[0] for file in files}  # without any remark
+            others = [file for file in self.awaiting() if file not in named]
+            raise UntrustedError(str(self.project), [*files, *others])
         return self.trust
 
     def __repr__(self) -> str:  # keeps keys out of tracebacks

@@ -154,7 +154,7 @@ def _pack(atom: Atom) -> Packed | None:
 
 def _order(parent: AgentSession, job: Job, atoms: list[Packed]) -> Order:
     root, index = parent.root, parent.root.stack.index
-    env = structs.replace(parent.env, values=dict(parent.env.values))
+    env = structs.replace(parent.env, values=dict(parent.env.values), awaiting=tuple)
     shared: list[Any] = [port for port in (Library, Skills) if port in index["port"]]
     return Order(
         job,
