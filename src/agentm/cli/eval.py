@@ -159,7 +159,9 @@ class _Progress:
             self._at_start = len(ledger.results)
             self._total = self._at_start + len(ledger.pending)
             if ledger.changed:
-                console.tell(f"{ledger.changed:,} trials run again: a task or stack has changed.")
+                console.tell(
+                    f"A task or stack has changed. Trials to run again: {ledger.changed:,}"
+                )
             self._draw()
         elif time.monotonic() - self._shown > (0.1 if self._live else 5):
             self._draw()

@@ -118,14 +118,7 @@ def _atoms_approver(session: AgentSession) -> Approver | None:
 
 
 def _approver_of(session: AgentSession) -> Approver | None:
-    if (approver := session.config.approver or _atoms_approver(session)) is None:
-        return None
-
-    async def in_turn(call: ToolCallEvent, asks: Sequence[Ask]) -> bool | Deny:
-        async with session.asking:
-            return await approver(call, asks)
-
-    return in_turn
+    return session.stack.approve if session.stack.has_approver else None
 
 
 def _approval_tools(sessions: Sequence[AgentSession]) -> list[str]:
