@@ -306,3 +306,10 @@ def test_a_grant_of_trust_says_what_it_covers(run, project):
     assert "trusted" not in run("new", "atom", "neat").stdout
     write(project / ".mcp.json", "{}")
     assert ".agentm/atoms/tidy.py, .mcp.json" in run("trust").stdout
+
+
+def test_a_fallback_tells_of_the_error_once(run, home):
+    profile = '[models.main]\nprovider = "openai"\nmodel = "m"\nfallbacks = ["openai/spare"]\n'
+    write(home / "config.toml", profile)
+    done = run("--model", "main", "-p", "go", script=[Failure(503, "out to lunch"), "Hi"])
+    assert (done.stdout, done.stderr.count("out to lunch")) == ("Hi\n", 1)

@@ -28,6 +28,7 @@ from agentm.core.abi.messages import (
     ToolResult,
     UserMessage,
 )
+from agentm.core.lib.printable import retry_line
 from agentm.core.runtime.session import AgentSession
 
 _KEPT_OUTPUT = 8_000  # characters of a running call's; each update replaces the one before
@@ -97,7 +98,7 @@ class Updates:
             case RetryEvent(error=error, attempt=attempt, delay=delay) if own:
                 void = "\nThe reply so far is void." if self._streamed else ""
                 self._streamed = False
-                await self.remark(f"Retry {attempt} in {delay:.1f} s: {error}{void}")
+                await self.remark(retry_line(attempt, delay, error) + void)
             case WarningEvent(text=text):
                 await self.remark(f"Warning: {text}")
             case MutationEvent():

@@ -20,7 +20,7 @@ from agentm.core.abi.events import (
 )
 from agentm.core.abi.messages import AssistantMessage, ToolResult, UserMessage
 from agentm.core.lib.guarding.approving import Children, call_summary
-from agentm.core.lib.printable import one_line
+from agentm.core.lib.printable import one_line, retry_line
 from agentm.core.runtime.session import AgentSession
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -39,7 +39,7 @@ def show_activity(session: AgentSession, children: Children) -> None:
                 tell(f"{indent}! {result.name}: {one_line(result.text, 200)}{hint}")
 
     def on_retry(event: RetryEvent) -> None:
-        tell(f"Retry {event.attempt} in {event.delay:.1f} s: {one_line(event.error, 300)}")
+        tell(retry_line(event.attempt, event.delay, event.error))
 
     session.bus.subscribe(EntryEvent, on_entry, scope="tree")
     session.bus.subscribe(RetryEvent, on_retry, scope="tree")

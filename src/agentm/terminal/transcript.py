@@ -23,7 +23,7 @@ from agentm.core.abi.messages import (
     UserMessage,
 )
 from agentm.core.abi.ports import Question
-from agentm.core.lib.printable import one_line
+from agentm.core.lib.printable import one_line, retry_line
 from agentm.terminal.calls import GLIMPSE, Calls, diff_of
 from agentm.terminal.diffs import changed_file, diff_lines
 from agentm.terminal.lines import Line, counted, paragraphs, rows_of, safe, styled, wrap
@@ -167,9 +167,7 @@ class Transcript:
             case RetryEvent(error=error, attempt=attempt, delay=delay):
                 void = " The reply so far is void." if self._answer else ""
                 self._answer, self._thinking, self.activity = None, "", "Retrying"
-                self.say(
-                    f"Retry {attempt} in {delay:.1f} s: {one_line(error, 300)}{void}", "warning"
-                )
+                self.say(retry_line(attempt, delay, error) + void, "warning")
             case RunEndEvent(result=result):
                 self._end_answer()
                 self._end_run(result)
