@@ -19,7 +19,7 @@ from agentm.core.abi.events import (
 )
 from agentm.core.abi.messages import AssistantMessage
 from agentm.core.lib.calling import in_thread
-from agentm.core.lib.models.tokens import BYTES_PER_TOKEN, message_tokens, setup_tokens
+from agentm.core.lib.models.tokens import BYTES_PER_TOKEN, message_tokens, request_tokens
 from agentm.gateway.disk import Disk
 from agentm.gateway.ledger import EVERYONE, Ledger
 from agentm.gateway.limits import Limits
@@ -89,7 +89,7 @@ class Till:
             self._budget.check_tokens(sender := self._sender())
         except RefusalError as refusal:
             return Deny(f"The run was stopped: {refusal}.")
-        estimate = setup_tokens(event.request) + message_tokens(*event.request.messages)
+        estimate = request_tokens(event.request)
         self._budget.charge(sender, estimate)
         self._advanced[event.session] += estimate
         return None

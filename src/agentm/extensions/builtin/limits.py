@@ -23,7 +23,7 @@ from agentm.core.abi.extension import ExtensionAPI, ExtensionManifest
 from agentm.core.abi.messages import AssistantMessage, Request, Usage
 from agentm.core.abi.ports import OnDelta, StreamFn
 from agentm.core.lib.models.budget import Budget, CapError, reached
-from agentm.core.lib.models.tokens import RequestSize, longest_reply, message_tokens, setup_tokens
+from agentm.core.lib.models.tokens import RequestSize, longest_reply, message_tokens, request_tokens
 
 
 class Config(Struct, frozen=True):
@@ -100,8 +100,7 @@ class _Ledger:
     def charge(self, request: Request, reply: AssistantMessage) -> None:
         usage = reply.usage
         if not usage.input:  # a server that reports no counts must not make a run free
-            sent = setup_tokens(request) + message_tokens(*request.messages)
-            usage = Usage(sent, usage.output or message_tokens(reply))
+            usage = Usage(request_tokens(request), usage.output or message_tokens(reply))
         self.budget.charge(reply.model or self.priced_as(request), usage)
 
     def priced_as(self, request: Request) -> str:

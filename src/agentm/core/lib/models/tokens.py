@@ -45,6 +45,10 @@ def setup_tokens(setup: Setup | Request) -> int:
     return estimate_tokens(setup.system) + tools_tokens(setup.tools)
 
 
+def request_tokens(request: Request) -> int:
+    return setup_tokens(request) + message_tokens(*request.messages)
+
+
 def _block_tokens(block: Text | Image | Thinking | ToolCall) -> int:
     match block:
         case Image():
@@ -96,23 +100,34 @@ def latest_setup(entries: Sequence[Entry]) -> Setup | None:
     return next((e.record for e in reversed(entries) if isinstance(e.record, Setup)), None)
 
 
-class RequestSize:
-    """Measures each of a series of requests, at the cost of what is new since the last."""
+class _RunningCount:
+    """The tokens of a growing conversation, at the cost of what is new since the last time."""
 
     def __init__(self) -> None:
         self._growth = Growth()
-        self._fixed = self._messages = 0
+        self.tokens = 0
+
+    def of(self, messages: tuple[Message, ...]) -> int:
+        known = self._growth.unchanged(messages)
+        self.tokens = (self.tokens if known else 0) + message_tokens(*messages[known:])
+        return self.tokens
+
+
+class RequestSize:
+    """Measures each of a series of requests."""
+
+    def __init__(self) -> None:
+        self._messages = _RunningCount()
+        self._fixed = 0
 
     def of(self, request: Request) -> int:
-        known = self._growth.unchanged(request.messages)
-        new = message_tokens(*request.messages[known:])
-        self._fixed, self._messages = setup_tokens(request), (self._messages if known else 0) + new
-        return self._fixed + self._messages
+        self._fixed = setup_tokens(request)
+        return self._fixed + self._messages.of(request.messages)
 
     def correct(self, counted: int) -> None:
         """Take the server's count of the last request, if it gave one, in place of the estimate."""
         if counted:
-            self._messages = counted - self._fixed
+            self._messages.tokens = counted - self._fixed
 
 
 class Meter:
@@ -120,9 +135,9 @@ class Meter:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._growth = Growth()
+        self._messages = _RunningCount()
         self._bookmark = Bookmark()
-        self._messages = self._fixed = 0
+        self._fixed = 0
 
     def used(self) -> int:
         """The server's last count plus an estimate of what came since.
@@ -132,10 +147,7 @@ class Meter:
         return max(self.estimate(), self._counted())
 
     def estimate(self) -> int:
-        messages = tuple(self._session.messages)
-        known = self._growth.unchanged(messages)
-        self._messages = (self._messages if known else 0) + message_tokens(*messages[known:])
-        return self.fixed() + self._messages
+        return self.fixed() + self._messages.of(tuple(self._session.messages))
 
     def fixed(self) -> int:
         """The system prompt and the tools, as they were last sent."""
