@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from agentm.core.abi.errors import ConfigError, Problem, UntrustedError
 from agentm.core.abi.session_config import Environment
+from agentm.core.lib.files import is_manifest_path
 from agentm.core.lib.home import repository_folders
 from agentm.core.lib.reading.problems import suggest
 from agentm.extensions.environment import is_trusted, load_environment
@@ -130,7 +131,7 @@ class Places(NamedTuple):
 
     def find_scenario(self, name: str, *, child: FoundScenario | None = None) -> FoundScenario:
         """The manifest of a name or a path, which `child` extends if it is given."""
-        if "/" in name or name.endswith((".yaml", ".yml")) or name in (".", ".."):
+        if is_manifest_path(name):
             return self._scenario_at(name, child)
         found = [each for each in self._named(name) if not child or each.file != child.file]
         if not found:

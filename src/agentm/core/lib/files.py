@@ -107,3 +107,8 @@ def _regular(path: str) -> os.stat_result:
     if not stat.S_ISREG(status.st_mode):
         raise OSError(errno.EINVAL, "Not a regular file, but a pipe, a socket or a device", path)
     return status
+
+
+def is_manifest_path(scenario: str) -> bool:
+    """Does this name a scenario by its file or folder, and not by its name?"""
+    return "/" in scenario or scenario.endswith((".yaml", ".yml")) or scenario in (".", "..")

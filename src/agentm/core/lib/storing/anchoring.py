@@ -1,12 +1,11 @@
 """Keeping the paths among the flags true, for a session that goes on in another folder."""
 
-import re
 from pathlib import Path
 
 from msgspec import structs
 
 from agentm.core.abi.session_config import AgentSessionConfig, AtomSpec
-from agentm.core.lib.files import absolute
+from agentm.core.lib.files import absolute, is_manifest_path
 
 
 def anchored(config: AgentSessionConfig, typed_in: Path) -> AgentSessionConfig:
@@ -22,9 +21,8 @@ def anchored(config: AgentSessionConfig, typed_in: Path) -> AgentSessionConfig:
         return structs.replace(spec, module=whole(spec.module)) if is_file else spec
 
     scenario = config.scenario
-    is_path = scenario and re.search(r"/|\.ya?ml$|^\.\.?$", scenario)
     return structs.replace(
         config,
-        scenario=whole(scenario) if is_path else scenario,
+        scenario=whole(scenario) if scenario and is_manifest_path(scenario) else scenario,
         extra_extensions=[atom(AtomSpec.of(each, "-e")) for each in config.extra_extensions],
     )
