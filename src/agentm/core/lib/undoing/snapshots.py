@@ -7,7 +7,6 @@ what is already committed is not copied, and it writes nothing to the project's 
 import fcntl
 import os
 import re
-import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -17,21 +16,12 @@ from urllib.parse import quote
 
 from agentm.core.abi.errors import AgentmError
 from agentm.core.lib.programs import trusted_program
+from agentm.core.lib.undoing.git import git
 from agentm.core.lib.undoing.store import Change, Store, file_status, is_direct, name_for
 
 LARGEST_KEPT = 20_000_000  # bytes in a file
 MOST_KEPT = 2_000_000_000  # bytes that are new to one snapshot
 
-_TIMEOUT = 300
-# A repository's configuration can name programs to run, and the model may have written it.
-_SETTINGS = (
-    "core.fsmonitor=false",
-    "core.hooksPath=/dev/null",
-    "core.splitIndex=false",
-    "core.sparseCheckout=false",
-    "core.ignoreStat=false",
-    "core.bigFileThreshold=1g",  # so that each object is a file, which pruning can delete
-)
 _EXACT_BYTES = "* -text -eol -filter -ident -working-tree-encoding\n"
 _ADDING = ["--add", "--remove", "--replace"]
 _NOT_IN_INDEX = re.compile(rb"\0.([^ ]) ([^\0]+)")
@@ -209,34 +199,3 @@ def copy_blobs(store: Store, wanted: set[str], folder: Path) -> None:
             while facts := batch.readline().split():
                 if facts[1] == b"blob":
                     (folder / facts[0].decode()).write_bytes(batch.read(int(facts[2]) + 1)[:-1])
-
-
-def git(
-    store: Store,
-    cwd: Path,
-    *arguments: str | Path,
-    given: bytes = b"",
-    allow: int = 0,
-    to: int = subprocess.PIPE,
-) -> bytes:
-    if not (program := trusted_program("git", store.cwd)):
-        raise AgentmError("git is not installed")
-    settings = [word for setting in _SETTINGS for word in ("-c", setting)]
-    env = {k: v for k, v in os.environ.items() if not re.match("GIT_(?!CONFIG|EXEC_PATH)", k)}
-    env["GIT_ALLOW_PROTOCOL"] = ""  # a partial clone would otherwise fetch what it lacks
-    try:
-        done = subprocess.run(
-            [program, *settings, *arguments],
-            cwd=cwd,
-            env=env,
-            input=given,
-            stdout=to,
-            stderr=subprocess.PIPE,
-            timeout=_TIMEOUT,
-            start_new_session=True,  # out of reach of Ctrl-C, after which a snapshot is still due
-        )
-    except subprocess.TimeoutExpired:
-        raise AgentmError(f"git took more than {_TIMEOUT} seconds") from None
-    if done.returncode not in (0, allow):
-        raise AgentmError(f"git: {done.stderr.decode(errors='replace').strip()[-500:]}")
-    return done.stdout
